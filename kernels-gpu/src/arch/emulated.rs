@@ -1,0 +1,148 @@
+//! The interface of `arch` on the host: every step that a GPU would take goes to a [`Machine`].
+//!
+//! The functions here mean what their GPU forms mean and have the same obligations, which a
+//! machine is free to check.
+
+#![allow(missing_docs, clippy::missing_safety_doc)]
+
+extern crate std;
+
+use core::{cell::Cell, ptr};
+use std::{rc::Rc, thread_local};
+
+use bytemuck::{Pod, bytes_of, bytes_of_mut};
+
+use super::{Byte, Half, Params, Quad, Shared};
+
+/// Which memory an address refers to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    Global,
+    Shared,
+}
+
+/// A GPU, as one of its threads sees it. A call may let other threads run before it returns.
+pub trait Machine {
+    fn thread_id(&self) -> u32;
+    fn block_id(&self) -> u32;
+    /// Waits for the block, and returns whether any thread voted `true`.
+    fn barrier_or(&self, vote: bool) -> bool;
+    fn read(&self, space: Space, address: u64, into: &mut [u8]);
+    fn write(&self, space: Space, address: u64, from: &[u8]);
+    fn atomic_swap(&self, address: u64, value: u32) -> u32;
+    /// Writes global memory with release order.
+    fn publish(&self, address: u64, value: u64);
+}
+
+thread_local! {
+    static MACHINE: Cell<Option<Rc<dyn Machine>>> = const { Cell::new(None) };
+}
+
+/// Sets the machine that kernels called on this host thread run on.
+pub fn install(machine: Option<Rc<dyn Machine>>) {
+    MACHINE.set(machine);
+}
+
+fn machine() -> Rc<dyn Machine> {
+    MACHINE.with(|slot| {
+        let machine = slot.take().expect("a kernel was called with no machine installed");
+        slot.set(Some(Rc::clone(&machine)));
+        machine
+    })
+}
+
+/// The emulator dispatches through `Kernel::emulate`, so there is no entry point to define.
+macro_rules! entry {
+    ($($unused:tt)*) => {};
+}
+pub(crate) use entry;
+
+/// Runs one thread of `body`. `params` must be the bytes of a `P`, aligned as one.
+pub unsafe fn enter<P: Pod>(params: &[u8], body: unsafe fn(Params<P>, Shared)) {
+    let address = params.as_ptr().expose_provenance() as u64;
+    // SAFETY: `address` is that of the parameter; the rest is passed on to the caller.
+    unsafe { body(Params::new(bytemuck::from_bytes(params), address), Shared::at(0)) }
+}
+
+pub fn thread_id() -> u32 {
+    machine().thread_id()
+}
+
+pub fn block_id() -> u32 {
+    machine().block_id()
+}
+
+pub unsafe fn barrier() {
+    machine().barrier_or(false);
+}
+
+pub unsafe fn barrier_or(vote: bool) -> bool {
+    machine().barrier_or(vote)
+}
+
+const _: () = assert!(cfg!(target_endian = "little"), "a word's low bits must come first");
+
+fn read<W: Word>(space: Space, address: u64) -> W {
+    let mut word = W::zeroed();
+    machine().read(space, address, &mut bytes_of_mut(&mut word)[..W::BYTES as usize]);
+    word
+}
+
+fn write<W: Word>(space: Space, address: u64, word: W) {
+    machine().write(space, address, &bytes_of(&word)[..W::BYTES as usize]);
+}
+
+pub trait Word: Pod {
+    const BYTES: u32 = size_of::<Self>() as u32;
+
+    unsafe fn load(address: u64) -> Self {
+        read(Space::Global, address)
+    }
+
+    unsafe fn load_line(address: u64) -> Self {
+        read(Space::Global, address)
+    }
+
+    unsafe fn store(self, address: u64) {
+        write(Space::Global, address, self);
+    }
+
+    unsafe fn load_shared(address: u32) -> Self {
+        read(Space::Shared, address.into())
+    }
+
+    unsafe fn store_shared(self, address: u32) {
+        write(Space::Shared, address.into(), self);
+    }
+}
+
+impl Word for Byte {
+    const BYTES: u32 = 1;
+}
+impl Word for Half {
+    const BYTES: u32 = 2;
+}
+impl Word for u32 {}
+impl Word for u64 {}
+impl Word for Quad {}
+
+pub(super) unsafe fn load_param<T: Pod>(address: u64) -> T {
+    // SAFETY: the caller vouches for a `T` within the parameter, whose provenance `enter` exposed.
+    unsafe { ptr::with_exposed_provenance::<T>(address as usize).read() }
+}
+
+pub unsafe fn atomic_swap(address: u64, value: u32) -> u32 {
+    machine().atomic_swap(address, value)
+}
+
+pub unsafe fn publish(address: u64, value: u64) {
+    machine().publish(address, value);
+}
+
+pub fn mul_high_32(a: u32, b: u32) -> u32 {
+    ((u64::from(a) * u64::from(b)) >> 32) as u32
+}
+
+pub fn mul_high_64(a: u64, b: u64) -> u64 {
+    ((u128::from(a) * u128::from(b)) >> 64) as u64
+}

@@ -1,0 +1,135 @@
+//! The only code that knows the compiler.
+//!
+//! Kernels see one small interface, made of two halves:
+//!
+//! | Half | On the GPU | On the host |
+//! |---|---|---|
+//! | `threads`: entry points, ids, barriers | `nvptx` | [`emulated`] |
+//! | `memory`: loads, stores, atomics | `ptx`, one instruction at a time | [`emulated`] |
+
+use core::{marker::PhantomData, ops::Deref};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::params::List;
+
+cfg_select! {
+    target_arch = "nvptx64" => {
+        mod nvptx;
+        mod ptx;
+        use nvptx as threads;
+        use ptx as memory;
+    }
+    _ => {
+        pub mod emulated;
+        use emulated as threads;
+        use emulated as memory;
+    }
+}
+
+pub use memory::{Word, atomic_swap, mul_high_32, mul_high_64, publish};
+pub(crate) use threads::entry;
+pub use threads::{barrier, barrier_or, block_id, thread_id};
+
+#[cfg(target_arch = "nvptx64")]
+pub(crate) use ptx::enter;
+
+/// One byte of memory, held in the low bits of a register. A `u8` would make the compiler mask it
+/// right after the load, and so wait for each load in turn.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Byte(pub u32);
+
+/// Two bytes of memory, held as a [`Byte`] is.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Half(pub u32);
+
+/// The widest word that one instruction moves.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Quad(pub u32, pub u32, pub u32, pub u32);
+
+/// A kernel's parameter.
+pub struct Params<'a, P> {
+    value: &'a P,
+    /// Where `value` lies in parameter space.
+    address: u64,
+}
+
+impl<'a, P> Params<'a, P> {
+    /// # Safety
+    ///
+    /// `address` must be that of the running kernel's parameter, and `value` that parameter.
+    #[inline(always)]
+    pub(crate) unsafe fn new(value: &'a P, address: u64) -> Self {
+        Self { value, address }
+    }
+
+    /// Item `at` of the parameter's array of `T`, whose size must be 4 or a multiple of 8.
+    ///
+    /// # Safety
+    ///
+    /// `at` must be within the array.
+    #[inline(always)]
+    pub unsafe fn item<T: Pod>(&self, at: u32) -> T
+    where
+        P: List<T>,
+    {
+        debug_assert!(P::OFFSET + (at as usize + 1) * size_of::<T>() <= size_of::<P>());
+        let offset = P::OFFSET as u32 + at * size_of::<T>() as u32;
+        // SAFETY: the item lies within the parameter, as `at` is within the array.
+        unsafe { memory::load_param(self.address + u64::from(offset)) }
+    }
+}
+
+impl<P> Deref for Params<'_, P> {
+    type Target = P;
+
+    #[inline(always)]
+    fn deref(&self) -> &P {
+        self.value
+    }
+}
+
+/// An array of `T` in the block's shared memory. A kernel is handed the whole of it, as bytes.
+#[derive(Clone, Copy)]
+pub struct Shared<T = Byte> {
+    address: u32,
+    item: PhantomData<T>,
+}
+
+impl<T: Word> Shared<T> {
+    #[inline(always)]
+    pub(crate) fn at(address: u32) -> Self {
+        Self { address, item: PhantomData }
+    }
+
+    /// The array of `U` that starts `items` items into this one.
+    #[inline(always)]
+    pub fn after<U: Word>(self, items: u32) -> Shared<U> {
+        Shared::at(self.address + items * T::BYTES)
+    }
+
+    /// Reads item `at`.
+    ///
+    /// # Safety
+    ///
+    /// The item must be within shared memory, and a barrier must part this from others' writes.
+    #[inline(always)]
+    pub unsafe fn get(self, at: u32) -> T {
+        // SAFETY: passed on to the caller.
+        unsafe { T::load_shared(self.after::<T>(at).address) }
+    }
+
+    /// Writes item `at`.
+    ///
+    /// # Safety
+    ///
+    /// The item must be within shared memory, and a barrier must part this from others' accesses.
+    #[inline(always)]
+    pub unsafe fn set(self, at: u32, value: T) {
+        // SAFETY: passed on to the caller.
+        unsafe { value.store_shared(self.after::<T>(at).address) }
+    }
+}

@@ -1,0 +1,97 @@
+//! Small tools for the threads of a block.
+
+use crate::arch;
+use crate::params::{BLOCK_THREADS, Divisor, SmallDivisor};
+
+/// The most steps that [`unrolled!`] takes.
+pub(crate) const MAX_UNROLL: usize = 16;
+
+/// `for $at in 0..$count` with a constant `$count`, unrolled whatever the optimiser thinks, so that
+/// arrays indexed by `$at` stay in registers.
+macro_rules! unrolled {
+    ($at:ident in $count:expr => $body:block) => {
+        const { assert!($count as usize <= $crate::block::MAX_UNROLL) };
+        $crate::block::unrolled!(@ $at, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    (@ $at:ident, $count:expr, $body:block, $($step:literal)+) => {
+        $(if const { $count as usize > $step } {
+            let $at: usize = $step;
+            $body
+        })+
+    };
+}
+pub(crate) use unrolled;
+
+/// `base + steps * stride`, for a stride of either sign.
+#[inline(always)]
+pub(crate) fn offset(base: u64, steps: u64, stride: i64) -> u64 {
+    base.wrapping_add(steps.wrapping_mul(stride as u64))
+}
+
+impl Divisor {
+    /// Quotient and remainder of a `dividend` below 2^63.
+    #[inline(always)]
+    pub(crate) fn div_rem(self, dividend: u64) -> (u64, u64) {
+        debug_assert!(dividend < 1 << 63);
+        let quotient = arch::mul_high_64(dividend << 1, self.magic) >> self.shift;
+        (quotient, dividend - quotient * self.value)
+    }
+}
+
+impl SmallDivisor {
+    /// The quotient of a `dividend` below twice [`Self::MAX`].
+    #[inline(always)]
+    pub(crate) fn quotient(self, dividend: u32) -> u32 {
+        debug_assert!(dividend < 2 * Self::MAX);
+        arch::mul_high_32(dividend << 1, self.magic)
+    }
+}
+
+/// Whether this is the lowest thread of the block that passes `true`. It bisects with barriers,
+/// which is slow but needs no shared memory.
+///
+/// # Safety
+///
+/// Every thread of the block must make this same call.
+#[inline(always)]
+pub(crate) unsafe fn is_first_to(vote: bool) -> bool {
+    let thread = arch::thread_id();
+    let (mut first, mut step) = (0, BLOCK_THREADS / 2);
+    while step > 0 {
+        // SAFETY: every thread is here, and takes the same steps.
+        if !unsafe { arch::barrier_or(vote && thread < first + step) } {
+            first += step;
+        }
+        step /= 2;
+    }
+    vote && thread == first
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn divisor_is_exact_around_multiples_and_at_the_limit() {
+        const LIMIT: u64 = (1 << 63) - 1;
+        let near_powers = (1..63).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + 1]);
+        for value in near_powers.chain([7, 641, 1_000_003, LIMIT]) {
+            let last = LIMIT / value * value;
+            for dividend in [0, 1, value - 1, value, last - 1, last, LIMIT] {
+                let expected = (dividend / value, dividend % value);
+                assert_eq!(Divisor::new(value).div_rem(dividend), expected, "{dividend} / {value}");
+            }
+        }
+    }
+
+    #[test]
+    fn small_divisor_is_exact_on_both_sides_of_every_multiple() {
+        for value in 1..=SmallDivisor::MAX {
+            let divisor = SmallDivisor::saturating(value.into());
+            for multiple in (value..2 * SmallDivisor::MAX).step_by(value as usize) {
+                assert_eq!(divisor.quotient(multiple - 1), multiple / value - 1);
+                assert_eq!(divisor.quotient(multiple), multiple / value);
+            }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Gathers from many tables in one launch. Each source has whole tiles of its own.
+
+use core::num::NonZero;
+
+use super::tile::{Run, Tile};
+use crate::arch::{self, Params, Shared, Word};
+use crate::lookup::Row;
+use crate::params::{
+    BLOCK_THREADS, CatParams, CatSource, IndexList, Lookup, MAX_CAT_SOURCES, SmallDivisor,
+};
+
+/// Moves one tile of one source.
+///
+/// # Safety
+///
+/// See the documentation of [`super`].
+#[inline(always)]
+pub(crate) unsafe fn cat<W: Word>(params: Params<CatParams>, shared: Shared) {
+    let number = source_of_block(&params);
+    // SAFETY: `number` is below `params.count`.
+    let (source, first_tile): (CatSource, u32) =
+        unsafe { (params.item(number), params.item(number)) };
+    let lookup = lookup_of(&params, &source);
+
+    let divisor = NonZero::new(u64::from(source.run_lanes)).unwrap_or(NonZero::<u64>::MIN);
+    let run_lanes = divisor.get();
+    let tile_lanes = u64::from(params.depth).min(run_lanes) * u64::from(BLOCK_THREADS);
+    let start = u64::from(arch::block_id() - first_tile) * tile_lanes;
+    // The parameter has no room for prepared divisors, so each block divides once.
+    let first_run = start / divisor;
+    let tile = Tile {
+        first_run,
+        first_lane: start - first_run * run_lanes,
+        lanes: (u64::from(source.entries) * run_lanes - start).min(tile_lanes) as u32,
+        run_lanes,
+        span: SmallDivisor::saturating(run_lanes),
+    };
+
+    // SAFETY: the tile ends within the source's output, so its runs are positions in the index.
+    // Every thread takes the same branches to the barriers.
+    unsafe {
+        let any_bad = if source.run_lanes == 0 {
+            let thread = arch::thread_id();
+            let position = first_run + u64::from(thread);
+            arch::barrier_or(thread < tile.lanes && lookup.find(position).row == Row::BAD)
+        } else {
+            tile.gather::<W>(shared, &params.fill, |run| Run {
+                row: lookup.find(run).row,
+                table: source.table,
+                row_stride: source.row_stride,
+                out: source.out + run * run_lanes * u64::from(W::BYTES),
+            })
+        };
+        if any_bad {
+            let lookup = |number| lookup_of(&params, &params.item(number));
+            params.reporter.report_first_bad(params.count, lookup);
+        }
+    }
+}
+
+/// The last source that starts at or before this block.
+#[inline(always)]
+fn source_of_block(params: &Params<CatParams>) -> u32 {
+    let (mut number, mut step) = (0, MAX_CAT_SOURCES as u32 / 2);
+    while step > 0 {
+        let next = number + step;
+        // SAFETY: `next` is within the array.
+        if next < params.count && unsafe { params.item::<u32>(next) } <= arch::block_id() {
+            number = next;
+        }
+        step /= 2;
+    }
+    number
+}
+
+#[inline(always)]
+fn lookup_of(params: &CatParams, source: &CatSource) -> Lookup {
+    Lookup::direct(IndexList {
+        address: source.index,
+        stride: source.index_stride.into(),
+        len: source.entries.into(),
+        size: source.rows,
+        kind: source.index_kind,
+        policy: params.policy,
+    })
+}

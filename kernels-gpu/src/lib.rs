@@ -1,0 +1,29 @@
+//! Every GPU kernel of gatherix, and the launch parameters that host and device share.
+//!
+//! A plain host build holds only [`params`] and the [`Kernel`] catalog. The kernel bodies are
+//! compiled for `nvptx64`, and for the host under the `emulated` feature.
+//!
+//! Nothing here is a stable interface; it changes in step with the `gatherix` crate.
+
+#![no_std]
+#![cfg_attr(
+    target_arch = "nvptx64",
+    feature(abi_ptx, asm_experimental_arch, link_llvm_intrinsics, stdarch_nvptx),
+    allow(internal_features)
+)]
+
+mod catalog;
+pub mod params;
+
+pub use catalog::Kernel;
+
+cfg_select! {
+    any(target_arch = "nvptx64", feature = "emulated") => {
+        pub mod arch;
+        mod block;
+        mod gather;
+        mod lookup;
+        mod report;
+    }
+    _ => {}
+}

@@ -1,0 +1,181 @@
+//! Parameters of the gather kernels.
+//!
+//! A *lane* is what one load moves: 1, 2, 4, 8 or 16 bytes. A *run* is a stretch of lanes that is
+//! contiguous in both table and output, typically a row. A *tile* is one block's share of the
+//! output's lanes, and its *depth* is the number of lanes that each thread moves.
+
+use core::mem::offset_of;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{
+    Divisor, IndexKind, IndexList, List, Lookup, MAX_PARAMS_BYTES, Policy, Reporter, SmallDivisor,
+};
+
+/// The greatest depth of a tile of `lane_bytes`-wide lanes. Narrow lanes need more loads to keep
+/// as many bytes in flight.
+#[inline(always)]
+pub const fn max_tile_depth(lane_bytes: u32) -> u32 {
+    match lane_bytes {
+        16 => 4,
+        8 => 8,
+        _ => 16,
+    }
+}
+
+/// The number of index entries that each thread of `gather_scalars` holds.
+#[inline(always)]
+pub const fn scalars_depth(lane_bytes: u32) -> usize {
+    match lane_bytes {
+        16 | 8 => 4,
+        _ => 8,
+    }
+}
+
+/// A lane's worth of the fill value, repeated to 16 bytes.
+pub type FillPattern = [u32; 4];
+
+/// The most axes that runs are laid out along: every dimension of a tensor, and one added.
+pub const MAX_AXES: usize = 9;
+
+/// One dimension of the grid of runs.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Axis {
+    /// Its length.
+    pub extent: Divisor,
+    /// A step along it in the table; 0 for the indexed axis.
+    pub table_stride: i64,
+    /// A step along it in the output.
+    pub out_stride: i64,
+}
+
+/// Parameters of `gather_rows`, which serves any shape and strides.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct RowsParams {
+    /// Lanes in the whole output.
+    pub total_lanes: u64,
+    /// Lanes in a run.
+    pub run_lanes: Divisor,
+    /// [`SmallDivisor::saturating`] of the lanes in a run.
+    pub span: SmallDivisor,
+    /// At most [`max_tile_depth`] and at most the lanes in a run.
+    pub depth: u32,
+    /// How many of `inner_axes` are in use.
+    pub inner_rank: u16,
+    /// The axis whose coordinate is a position in the index; `inner_rank` for the outermost.
+    pub indexed_axis: u16,
+    /// The table's first element.
+    pub table: u64,
+    /// From one table row to the next.
+    pub row_stride: i64,
+    /// The output's first element.
+    pub out: u64,
+    /// A step along the outermost axis in the table; 0 if that is the indexed one.
+    pub outer_table_stride: i64,
+    /// A step along the outermost axis in the output.
+    pub outer_out_stride: i64,
+    /// Written where the lookup yields no row.
+    pub fill: FillPattern,
+    /// Finds the rows.
+    pub lookup: Lookup,
+    /// The other axes, innermost first. A plain selection of rows has none.
+    pub inner_axes: [Axis; MAX_AXES - 1],
+    /// Where a bad index goes.
+    pub reporter: Reporter,
+}
+
+impl List<Axis> for RowsParams {
+    const OFFSET: usize = offset_of!(Self, inner_axes);
+}
+
+/// Parameters of `gather_scalars`: `out[slab, j] = table[slab, index[j]]`, one lane each.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ScalarsParams {
+    /// The number of blocks that it takes to hold the index once.
+    pub chunks: Divisor,
+    /// Finds the rows.
+    pub index: IndexList,
+    /// The table's first element.
+    pub table: u64,
+    /// From one table row to the next.
+    pub row_stride: i64,
+    /// The output's first element.
+    pub out: u64,
+    /// From one output row to the next.
+    pub out_stride: i64,
+    /// The number of slabs.
+    pub slabs: u64,
+    /// How many of them a block walks with its share of the index.
+    pub slabs_per_block: u64,
+    /// From one slab of the table to the next.
+    pub slab_table_stride: i64,
+    /// From one slab of the output to the next.
+    pub slab_out_stride: i64,
+    /// Written where the lookup yields no row.
+    pub fill: FillPattern,
+    /// Where a bad index goes.
+    pub reporter: Reporter,
+}
+
+/// The most sources in one launch of `gather_cat`.
+pub const MAX_CAT_SOURCES: usize = 64;
+
+/// One table of `gather_cat`, with contiguous rows and a contiguous output. Four fields have 32
+/// bits so that [`MAX_CAT_SOURCES`] of these fit in [`MAX_PARAMS_BYTES`].
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct CatSource {
+    /// The table's first element.
+    pub table: u64,
+    /// From one table row to the next.
+    pub row_stride: i64,
+    /// The number of table rows.
+    pub rows: u64,
+    /// Where this source's share of the output starts.
+    pub out: u64,
+    /// The first index entry.
+    pub index: u64,
+    /// From one index entry to the next.
+    pub index_stride: i32,
+    /// The type of the entries.
+    pub index_kind: IndexKind,
+    /// The number of entries.
+    pub entries: u32,
+    /// Lanes in a row. With 0 the entries are only checked, in tiles of depth 1.
+    pub run_lanes: u32,
+}
+
+/// Parameters of `gather_cat`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct CatParams {
+    /// How many of `sources` are in use; at least 1.
+    pub count: u32,
+    /// At most [`max_tile_depth`]. A source with fewer lanes in a row uses that number.
+    pub depth: u32,
+    /// Written where the lookup yields no row.
+    pub fill: FillPattern,
+    /// Every source's policy.
+    pub policy: Policy,
+    /// Aligns `sources`.
+    pub padding: u32,
+    /// The first block of each source, not decreasing.
+    pub first_tiles: [u32; MAX_CAT_SOURCES],
+    /// The tables, in the order of the call.
+    pub sources: [CatSource; MAX_CAT_SOURCES],
+    /// Where a bad index goes.
+    pub reporter: Reporter,
+}
+
+impl List<u32> for CatParams {
+    const OFFSET: usize = offset_of!(Self, first_tiles);
+}
+
+impl List<CatSource> for CatParams {
+    const OFFSET: usize = offset_of!(Self, sources);
+}
+
+const _: () = assert!(size_of::<CatParams>() <= MAX_PARAMS_BYTES);

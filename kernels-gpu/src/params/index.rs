@@ -1,0 +1,102 @@
+//! Indices, their bounds policies, and the slot through which a bad one reaches the host.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The type of an index's entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct IndexKind(u32);
+
+#[allow(missing_docs)]
+impl IndexKind {
+    /// There is no such index.
+    pub const ABSENT: Self = Self(0);
+    pub const I32: Self = Self(1);
+    pub const U32: Self = Self(2);
+    pub const I64: Self = Self(3);
+}
+
+/// What an index outside `0..rows` means; `gatherix::Bounds` describes each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Policy(u32);
+
+#[allow(missing_docs)]
+impl Policy {
+    pub const ERROR: Self = Self(0);
+    pub const WRAP: Self = Self(1);
+    pub const CLAMP: Self = Self(2);
+    pub const FILL: Self = Self(3);
+}
+
+/// A one-dimensional index, and the range that its entries should lie in.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct IndexList {
+    /// The first entry.
+    pub address: u64,
+    /// From one entry to the next.
+    pub stride: i64,
+    /// The number of entries.
+    pub len: u64,
+    /// Entries should be below this.
+    pub size: u64,
+    /// The type of the entries.
+    pub kind: IndexKind,
+    /// What to do with the others.
+    pub policy: Policy,
+}
+
+/// The way from a position to a table row: `index[position]`, or `col[index[position]]`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Lookup {
+    /// Read first.
+    pub index: IndexList,
+    /// Read second, unless absent. With it, -1 in `index` is padding.
+    pub col: IndexList,
+}
+
+/// Where a launch reports a bad index, and what it says of itself.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Reporter {
+    /// A `u32` in device memory, 0 while the stream has no error. Whoever sets it owns `record`.
+    pub claim: u64,
+    /// An [`ErrorRecord`] in mapped host memory.
+    pub record: u64,
+    /// The host's code for the call, copied to the record.
+    pub call: u64,
+    /// The number, within the call, of the launch's first source.
+    pub first_source: u64,
+}
+
+/// The first bad index that a stream met.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ErrorRecord {
+    /// Set to 1, with release order, after the other fields.
+    pub published: u64,
+    /// [`Reporter::call`].
+    pub call: u64,
+    /// Which of the call's sources has the bad index.
+    pub source: u64,
+    /// The position in the index.
+    pub position: u64,
+    /// The position in `col` if the bad value stands there, else -1.
+    pub col_position: i64,
+    /// The bad value.
+    pub value: i64,
+    /// The end of the range that it missed.
+    pub size: u64,
+}
+
+/// Parameters of `check_index`, which looks entries up and moves nothing.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct CheckParams {
+    /// The entries, one for each thread.
+    pub lookup: Lookup,
+    /// Where a bad one goes.
+    pub reporter: Reporter,
+}

@@ -1,0 +1,29 @@
+//! Launch parameters: the one definition that host and device share.
+//!
+//! Addresses are `u64` and strides are signed byte counts, so a struct means the same on both
+//! sides. `Pod` rules out padding.
+
+mod divisor;
+mod gather;
+mod index;
+
+pub use divisor::*;
+pub use gather::*;
+pub use index::*;
+
+use bytemuck::Pod;
+
+/// Threads in a block.
+pub const BLOCK_THREADS: u32 = 256;
+
+/// The most bytes of parameters that every supported driver accepts.
+pub const MAX_PARAMS_BYTES: usize = 4096;
+
+/// Parameters that hold an array of `T` which kernels index at run time.
+///
+/// Indexing a by-value parameter would copy it to local memory, so kernels go through
+/// `arch::Params::item`, which reads parameter space in place.
+pub trait List<T: Pod>: Pod {
+    /// Where the array starts in `Self`.
+    const OFFSET: usize;
+}
