@@ -1,0 +1,153 @@
+//! The gather engine on the CPU.
+
+use std::ops::Range;
+
+use gatherix_kernels::params::ErrorRecord;
+
+use super::lookup::{Lookup, Outcome};
+use super::parallel::any_of_pieces;
+use crate::engine::{Call, Walk};
+use crate::error::{Error, Result};
+use crate::tensor::Address;
+
+/// The bytes that one task moves: tens of microseconds, which hides the cost of stealing it.
+const TASK_BYTES: usize = 256 << 10;
+
+/// What looking up a run costs, in bytes moved.
+const LOOKUP_BYTES: usize = 32;
+
+/// Runs every walk, then returns the first bad index.
+///
+/// # Safety
+///
+/// The walks' memory must be on the CPU, and their outputs must be writable and overlap nothing.
+pub(crate) unsafe fn gather(call: &Call, walks: &[Walk]) -> Result<()> {
+    let mut result = Ok(());
+    for (source, walk) in walks.iter().enumerate() {
+        let lookup = Lookup::new(walk, call.bounds);
+        // SAFETY: passed on to the caller.
+        unsafe {
+            let suspect = walk.run_bytes == 0 || move_all(walk, lookup, call.fill);
+            if suspect && result.is_ok() {
+                result = first_bad(call, source, walk, lookup);
+            }
+        }
+    }
+    result
+}
+
+/// Tells whether any entry was bad.
+///
+/// # Safety
+///
+/// As for [`gather`].
+unsafe fn move_all(walk: &Walk, lookup: Lookup, fill: &[u8]) -> bool {
+    let move_runs = match walk.run_bytes {
+        1 => move_runs::<1>,
+        2 => move_runs::<2>,
+        4 => move_runs::<4>,
+        8 => move_runs::<8>,
+        16 => move_runs::<16>,
+        _ => move_runs::<0>,
+    };
+    let grain = TASK_BYTES.div_ceil(walk.run_bytes + LOOKUP_BYTES);
+    // SAFETY: the pieces are disjoint, and so are their outputs.
+    any_of_pieces(walk.runs(), grain, |runs| unsafe { move_runs(walk, lookup, fill, runs) })
+}
+
+/// Moves `runs`, and tells whether any entry was bad. `BYTES` is the length of a run, which turns
+/// a short copy into one instruction, or 0 for any length.
+///
+/// # Safety
+///
+/// As for [`gather`]; the runs must exist, and no other thread may be moving them.
+unsafe fn move_runs<const BYTES: usize>(
+    walk: &Walk,
+    lookup: Lookup,
+    fill: &[u8],
+    mut runs: Range<usize>,
+) -> bool {
+    let bytes = if BYTES == 0 { walk.run_bytes } else { BYTES };
+    let (inner, row_stride) = (walk.axes[0], walk.row_stride);
+    let mut any_bad = false;
+    while !runs.is_empty() {
+        let (mut table, mut out, mut position) = locate(walk, runs.start);
+        let steps = runs.len().min(inner.extent - runs.start % inner.extent);
+        for _ in 0..steps {
+            // SAFETY: the position, the row and the run are within their views.
+            unsafe {
+                match lookup.find(position) {
+                    Outcome::Row(row) => copy(table.offset(row as isize * row_stride), out, bytes),
+                    Outcome::Fill => {
+                        for at in (0..bytes).step_by(fill.len()) {
+                            out.0.add(at).copy_from_nonoverlapping(fill.as_ptr(), fill.len());
+                        }
+                    }
+                    Outcome::Bad { .. } => {
+                        out.0.write_bytes(0, bytes);
+                        any_bad = true;
+                    }
+                }
+            }
+            (table, out) = (table.offset(inner.table_stride), out.offset(inner.out_stride));
+            position += usize::from(inner.indexed);
+        }
+        runs.start += steps;
+    }
+    any_bad
+}
+
+/// Where `run` starts in row 0 of the table and in the output, and its position in the index.
+fn locate(walk: &Walk, mut run: usize) -> (Address, Address, usize) {
+    let (mut table, mut out, mut position) = (walk.table, walk.out, 0);
+    for axis in &walk.axes {
+        let coordinate = run % axis.extent;
+        run /= axis.extent;
+        table = table.offset(coordinate as isize * axis.table_stride);
+        out = out.offset(coordinate as isize * axis.out_stride);
+        if axis.indexed {
+            position = coordinate;
+        }
+    }
+    (table, out, position)
+}
+
+/// # Safety
+///
+/// `bytes` must be readable at `from` and writable at `to`, and the two must not overlap.
+#[inline(always)]
+unsafe fn copy(from: Address, to: Address, bytes: usize) {
+    let copy_piece = |piece: Range<usize>| {
+        let (from, to) = (from.offset(piece.start as isize), to.offset(piece.start as isize));
+        // SAFETY: the piece is within `bytes`.
+        unsafe { to.0.copy_from_nonoverlapping(from.0, piece.len()) };
+        false
+    };
+    // A few huge rows should keep every thread busy too.
+    if bytes > 4 * TASK_BYTES {
+        any_of_pieces(bytes, 4 * TASK_BYTES, copy_piece);
+    } else {
+        copy_piece(0..bytes);
+    }
+}
+
+/// # Safety
+///
+/// The walk's indices must be on the CPU.
+unsafe fn first_bad(call: &Call, source: usize, walk: &Walk, lookup: Lookup) -> Result<()> {
+    for position in 0..walk.index.stored_len() {
+        // SAFETY: the position is within the index.
+        if let Outcome::Bad { value, size, col_position } = unsafe { lookup.find(position) } {
+            return Err(Error::from_record(&ErrorRecord {
+                published: 1,
+                call: call.code(),
+                source: source as u64,
+                position: position as u64,
+                col_position: col_position.map_or(-1, |at| at as i64),
+                value,
+                size: size as u64,
+            }));
+        }
+    }
+    Ok(())
+}

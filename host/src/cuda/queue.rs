@@ -1,0 +1,262 @@
+//! A CUDA stream as a [`Queue`].
+
+use std::any::Any;
+use std::ptr::null_mut;
+use std::thread::{self, ThreadId};
+
+use cust::sys::*;
+use gatherix_kernels::Kernel;
+use gatherix_kernels::params::ErrorRecord;
+
+use super::context::{Bound, Context, outside_capture};
+use super::status::Status;
+use super::{Handle, graph};
+use crate::error::{Result, error};
+use crate::runtime::lock;
+use crate::runtime::queue::{Batch, ErrorSlot, Properties, Queue, Replay};
+
+/// `CU_STREAM_PER_THREAD`, which is another stream on each thread.
+const PER_THREAD_STREAM: usize = 2;
+
+pub(crate) struct CudaQueue {
+    pub(super) context: &'static Context,
+    pub(super) stream: Handle<CUstream_st>,
+    properties: Properties,
+    borrowed: bool,
+}
+
+/// The streams that a context remembers. Error slots are never freed: dropping a queue must not
+/// wait for its kernels, and a borrowed stream's slot may be named by graphs that we never see.
+#[derive(Default)]
+pub(super) struct Streams {
+    /// Our own, dropped but perhaps still working. Each is used again once it is idle.
+    retired: Vec<(Handle<CUstream_st>, ErrorSlot)>,
+    /// By handle, so that borrowing a stream twice finds the same error.
+    borrowed: Vec<((usize, Option<ThreadId>), ErrorSlot)>,
+}
+
+impl CudaQueue {
+    pub(crate) fn new(ordinal: usize) -> Result<Self> {
+        Self::create(Context::primary(ordinal)?)
+    }
+
+    /// An idle stream of our own, with a clear error slot.
+    pub(super) fn create(context: &'static Context) -> Result<Self> {
+        let _bound = context.bind()?;
+        outside_capture(|| {
+            let (stream, slot) = match take_idle(context) {
+                Some(retired) => retired,
+                None => (create_stream()?, create_slot()?),
+            };
+            let queue = Self::assemble(context, stream, slot, false);
+            queue.clear_slot(slot)?;
+            Ok(queue)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `stream` must belong to `context`, and outlive the queue.
+    pub(super) unsafe fn borrow(context: &'static Context, stream: CUstream) -> Result<Self> {
+        let thread = (stream.addr() == PER_THREAD_STREAM).then(|| thread::current().id());
+        let key = (stream.addr(), thread);
+        let find = |streams: &Streams| {
+            streams.borrowed.iter().find(|(known, _)| *known == key).map(|(_, slot)| *slot)
+        };
+        let known = find(&lock(&context.streams));
+        let slot = match known {
+            Some(slot) => slot,
+            None => {
+                // The borrowed stream may be busy or capturing, so another one clears the slot.
+                let helper = Self::create(context)?;
+                let slot = helper.with_context(|_| outside_capture(create_slot))?;
+                outside_capture(|| helper.clear_slot(slot))?;
+                let mut streams = lock(&context.streams);
+                find(&streams).unwrap_or_else(|| {
+                    streams.borrowed.push((key, slot));
+                    slot
+                })
+            }
+        };
+        Ok(Self::assemble(context, Handle(stream), slot, true))
+    }
+
+    fn assemble(
+        context: &'static Context,
+        stream: Handle<CUstream_st>,
+        error_slot: ErrorSlot,
+        borrowed: bool,
+    ) -> Self {
+        let Context { ordinal, multiprocessors, memory, .. } = *context;
+        let name = context.name.clone();
+        let properties = Properties { ordinal, name, multiprocessors, memory, error_slot };
+        Self { context, stream, properties, borrowed }
+    }
+
+    /// Clears a slot that no queued work names, and waits.
+    fn clear_slot(&self, slot: ErrorSlot) -> Result<()> {
+        let record = std::ptr::with_exposed_provenance_mut::<ErrorRecord>(slot.record as usize);
+        // SAFETY: slots are never freed, and nothing else is using this one.
+        unsafe {
+            record.write_bytes(0, 1);
+            self.zero(slot.claim, size_of::<u32>())?;
+        }
+        self.synchronize()
+    }
+
+    fn with_context<T>(&self, work: impl FnOnce(&Bound) -> Result<T>) -> Result<T> {
+        work(&self.context.bind()?)
+    }
+
+    /// Makes one driver call on this stream, with its context current.
+    fn call(&self, doing: &str, call: impl FnOnce(CUstream) -> CUresult) -> Result<()> {
+        self.with_context(|_| call(self.stream.0).context(doing))
+    }
+}
+
+fn take_idle(context: &Context) -> Option<(Handle<CUstream_st>, ErrorSlot)> {
+    let retired = &mut lock(&context.streams).retired;
+    // SAFETY: our streams are never destroyed.
+    let is_idle = |stream| unsafe { cuStreamQuery(stream) } == CUresult::CUDA_SUCCESS;
+    let at = retired.iter().position(|(stream, _)| is_idle(stream.0))?;
+    Some(retired.swap_remove(at))
+}
+
+fn create_stream() -> Result<Handle<CUstream_st>> {
+    let mut stream = null_mut();
+    // SAFETY: writes one pointer.
+    unsafe { cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING as u32) }
+        .context("create a stream")?;
+    Ok(Handle(stream))
+}
+
+/// With unified addressing, which every supported GPU has, pinned memory has one address for all.
+fn create_slot() -> Result<ErrorSlot> {
+    let (mut claim, mut record) = (0, null_mut());
+    // SAFETY: each call writes one address.
+    unsafe {
+        cuMemAlloc_v2(&mut claim, size_of::<u32>()).context("allocate an error slot")?;
+        cuMemHostAlloc(&mut record, size_of::<ErrorRecord>(), CU_MEMHOSTALLOC_DEVICEMAP)
+            .context("pin an error slot")?;
+    }
+    Ok(ErrorSlot { claim, record: record.expose_provenance() as u64 })
+}
+
+impl Drop for CudaQueue {
+    fn drop(&mut self) {
+        if !self.borrowed {
+            lock(&self.context.streams).retired.push((self.stream, self.properties.error_slot));
+        }
+    }
+}
+
+// SAFETY: each method is the driver call that does what the trait asks, on a stream that is alive.
+unsafe impl Queue for CudaQueue {
+    fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<u64> {
+        let (mut address, pool) = (0, self.context.pool.0);
+        self.with_context(|_| {
+            // SAFETY: writes one address; the pool is never destroyed.
+            unsafe { cuMemAllocFromPoolAsync(&mut address, bytes, pool, self.stream.0) }
+                .context(format_args!("allocate {bytes} bytes on cuda:{}", self.context.ordinal))
+        })?;
+        Ok(address)
+    }
+
+    unsafe fn free(&self, address: u64) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        self.call("free memory", |stream| unsafe { cuMemFreeAsync(address, stream) })
+    }
+
+    unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        self.call("clear memory", |stream| unsafe { cuMemsetD8Async(address, 0, bytes, stream) })
+    }
+
+    unsafe fn upload(&self, address: u64, from: &[u8]) -> Result<()> {
+        // SAFETY: passed on to the caller; `from` stays borrowed until the copy is done.
+        self.call("copy to the GPU", |stream| unsafe {
+            cuMemcpyHtoDAsync_v2(address, from.as_ptr().cast(), from.len(), stream)
+        })?;
+        self.synchronize()
+    }
+
+    unsafe fn download(&self, address: u64, into: &mut [u8]) -> Result<()> {
+        // SAFETY: passed on to the caller; `into` stays borrowed until the copy is done.
+        self.call("copy from the GPU", |stream| unsafe {
+            cuMemcpyDtoHAsync_v2(into.as_mut_ptr().cast(), address, into.len(), stream)
+        })?;
+        self.synchronize()
+    }
+
+    unsafe fn submit(&self, batch: &Batch) -> Result<()> {
+        let (bound, stream) = (self.context.bind()?, self.stream.0);
+        for launch in &batch.launches {
+            let function = self.context.function(launch.kernel, &bound)?;
+            let (blocks, threads) = (launch.blocks, launch.kernel.threads());
+            let mut params = launch.params().as_ptr().cast_mut().cast();
+            // SAFETY: the kernel has one parameter, of this size, which the driver copies at once.
+            // The memory that it names is the caller's obligation.
+            unsafe {
+                cuLaunchKernel(
+                    function,
+                    blocks,
+                    1,
+                    1,
+                    threads,
+                    1,
+                    1,
+                    0,
+                    stream,
+                    &mut params,
+                    null_mut(),
+                )
+            }
+            .context(format_args!("launch {}", launch.kernel.name()))?;
+        }
+        Ok(())
+    }
+
+    fn instantiate(&self, batches: &[Batch]) -> Result<Box<dyn Replay>> {
+        Ok(Box::new(graph::instantiate(self, batches)?))
+    }
+
+    fn wait_for(&self, other: &dyn Queue) -> Result<()> {
+        let other: &Self = (other as &dyn Any)
+            .downcast_ref()
+            .ok_or_else(|| error!(Device, "the tensor belongs to a GPU of another driver"))?;
+        let (mut event, flags) = (null_mut(), CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        // SAFETY: both streams are alive, and an event may be destroyed while a wait is pending.
+        unsafe {
+            other.call("create an event", |_| cuEventCreate(&mut event, flags))?;
+            let result = other
+                .call("record an event", |stream| cuEventRecord(event, stream))
+                .and_then(|()| {
+                    self.call("wait for a stream", |stream| cuStreamWaitEvent(stream, event, 0))
+                });
+            other.call("destroy an event", |_| cuEventDestroy_v2(event)).and(result)
+        }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        self.call("wait for the stream", |stream| unsafe { cuStreamSynchronize(stream) })
+    }
+
+    fn is_being_captured(&self) -> Result<bool> {
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is alive.
+        self.call("query the stream", |stream| unsafe {
+            cuStreamIsCapturing(stream, &mut status)
+        })?;
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    fn preload(&self) -> Result<()> {
+        let bound = self.context.bind()?;
+        Kernel::ALL.iter().try_for_each(|kernel| self.context.function(*kernel, &bound).map(drop))
+    }
+}

@@ -1,0 +1,100 @@
+//! A gather in its simplest terms: equal runs of bytes, laid out along as few axes as possible.
+
+use gatherix_kernels::params::MAX_AXES;
+use smallvec::SmallVec;
+
+use super::Gather;
+use crate::tensor::{Address, Indices, MAX_RANK};
+
+const _: () = assert!(MAX_RANK < MAX_AXES);
+
+/// One dimension of the grid of runs. Strides are in bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Axis {
+    pub(crate) extent: usize,
+    /// 0 for the indexed axis, whose steps go through the index.
+    pub(crate) table_stride: isize,
+    pub(crate) out_stride: isize,
+    pub(crate) indexed: bool,
+}
+
+impl Axis {
+    /// Whether a step along this axis carries on where `bytes` of both table and output end.
+    fn continues(&self, table_bytes: isize, out_bytes: isize) -> bool {
+        !self.indexed && self.table_stride == table_bytes && self.out_stride == out_bytes
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Walk<'a> {
+    pub(crate) index: &'a Indices<'a>,
+    pub(crate) col: Option<&'a Indices<'a>>,
+    pub(crate) table: Address,
+    pub(crate) rows: usize,
+    pub(crate) row_stride: isize,
+    pub(crate) out: Address,
+    /// Innermost in the output first. Exactly one is indexed; no other has an extent of 1.
+    pub(crate) axes: SmallVec<[Axis; MAX_AXES]>,
+    /// Bytes that are contiguous in both table and output. With 0 the index is only checked.
+    pub(crate) run_bytes: usize,
+}
+
+impl<'a> Walk<'a> {
+    pub(crate) fn new(gather: &'a Gather<'a>) -> Self {
+        let (table, out) = (&gather.table.layout, &gather.out.layout);
+        let indexed = Axis {
+            extent: gather.index.len(),
+            table_stride: 0,
+            out_stride: gather.dim.map_or(0, |dim| out.byte_stride(dim)),
+            indexed: true,
+        };
+        let mut walk = Self {
+            index: &gather.index,
+            col: gather.col.as_ref(),
+            table: gather.table.address,
+            rows: gather.dim.map_or(1, |dim| table.shape()[dim]),
+            row_stride: gather.dim.map_or(0, |dim| table.byte_stride(dim)),
+            out: gather.out.address,
+            axes: SmallVec::from_slice(&[indexed]),
+            run_bytes: 0,
+        };
+        if out.bytes() == 0 {
+            return walk;
+        }
+        for (dim, &extent) in out.shape().iter().enumerate() {
+            if extent > 1 && Some(dim) != gather.dim {
+                let (table_stride, out_stride) = (table.byte_stride(dim), out.byte_stride(dim));
+                walk.axes.push(Axis { extent, table_stride, out_stride, indexed: false });
+            }
+        }
+        walk.simplify(out.element_bytes());
+        walk
+    }
+
+    /// Puts the axes in the output's order, so that writes are sequential, and merges what it can.
+    fn simplify(&mut self, element_bytes: usize) {
+        self.axes.sort_unstable_by_key(|axis| (axis.extent == 1, axis.out_stride.unsigned_abs()));
+        self.axes.dedup_by(|outer, inner| {
+            let across = |stride: isize| stride.wrapping_mul(inner.extent as isize);
+            let merges = !inner.indexed
+                && outer.continues(across(inner.table_stride), across(inner.out_stride));
+            if merges {
+                inner.extent *= outer.extent;
+            }
+            merges
+        });
+        self.run_bytes = element_bytes;
+        if self.axes[0].continues(element_bytes as isize, element_bytes as isize) {
+            self.run_bytes *= self.axes.remove(0).extent;
+        }
+    }
+
+    pub(crate) fn runs(&self) -> usize {
+        self.axes.iter().map(|axis| axis.extent).product()
+    }
+
+    /// The number of things that the index chooses from.
+    pub(crate) fn index_range(&self) -> usize {
+        self.col.map_or(self.rows, Indices::len)
+    }
+}

@@ -1,0 +1,133 @@
+//! Chooses and sizes the kernels of a gather.
+
+use bytemuck::Zeroable;
+use gatherix_kernels::Kernel::{self, *};
+use gatherix_kernels::params::{
+    self, BLOCK_THREADS, CheckParams, Divisor, FillPattern, RowsParams, ScalarsParams,
+    SmallDivisor, scalars_depth,
+};
+
+use super::lanes::Lane;
+use super::{Launches, Planner, Target, tuning};
+use crate::engine::{Axis, Call, Walk};
+use crate::error::Result;
+
+const ROWS: [Kernel; 5] =
+    [gather_rows_1, gather_rows_2, gather_rows_4, gather_rows_8, gather_rows_16];
+const SCALARS: [Kernel; 5] =
+    [gather_scalars_1, gather_scalars_2, gather_scalars_4, gather_scalars_8, gather_scalars_16];
+
+/// The launches that run `walks`. They are in the order of the walks, so that the first bad index
+/// to be reported is the first of the call.
+pub(crate) fn plan_gather(call: &Call, walks: &[Walk], target: &Target) -> Result<Launches> {
+    let mut planner = Planner { call, target, launches: Launches::new() };
+    let mut source = 0;
+    while source < walks.len() {
+        source += match planner.concatenate(source, &walks[source..])? {
+            0 => planner.alone(source, &walks[source]).map(|()| 1)?,
+            joined => joined,
+        };
+    }
+    Ok(planner.launches)
+}
+
+impl Planner<'_> {
+    fn alone(&mut self, source: usize, walk: &Walk) -> Result<()> {
+        if walk.index.len() == 0 {
+            return Ok(());
+        }
+        if walk.run_bytes == 0 {
+            return self.check(source, walk);
+        }
+        let lane = Lane::of(walk);
+        if let Some(fill) = self.fill_pattern(lane, walk.col.is_some()) {
+            return self.in_lanes(source, walk, lane, fill);
+        }
+        let pieces = self.pieces(walk);
+        pieces.iter().try_for_each(|(piece, lane, fill)| self.in_lanes(source, piece, *lane, *fill))
+    }
+
+    fn check(&mut self, source: usize, walk: &Walk) -> Result<()> {
+        let mut lookup = self.lookup(walk);
+        lookup.index.len = walk.index.stored_len() as u64;
+        let blocks = lookup.index.len.div_ceil(BLOCK_THREADS.into());
+        self.push(check_index, blocks, &CheckParams { lookup, reporter: self.reporter(source) })
+    }
+
+    fn in_lanes(
+        &mut self,
+        source: usize,
+        walk: &Walk,
+        lane: Lane,
+        fill: FillPattern,
+    ) -> Result<()> {
+        let inner = &walk.axes[0];
+        let scalars = lane.count_in(walk.run_bytes) == 1
+            && walk.col.is_none()
+            && walk.axes.len() <= 2
+            && inner.indexed
+            && inner.extent >= tuning::MIN_SCALAR_ENTRIES;
+        if scalars {
+            self.scalars(source, walk, lane, fill)
+        } else {
+            self.rows(source, walk, lane, fill)
+        }
+    }
+
+    fn rows(&mut self, source: usize, walk: &Walk, lane: Lane, fill: FillPattern) -> Result<()> {
+        let run_lanes = lane.count_in(walk.run_bytes);
+        let total_lanes = run_lanes * walk.runs() as u64;
+        let depth = u64::from(tuning::tile_depth(lane, total_lanes, self.target)).min(run_lanes);
+        let (inner, outer) = (&walk.axes[..walk.axes.len() - 1], walk.axes[walk.axes.len() - 1]);
+        let mut inner_axes = [params::Axis::zeroed(); _];
+        for (to, axis) in inner_axes.iter_mut().zip(inner) {
+            *to = params::Axis {
+                extent: Divisor::new(axis.extent as u64),
+                table_stride: axis.table_stride as i64,
+                out_stride: axis.out_stride as i64,
+            };
+        }
+        let params = RowsParams {
+            total_lanes,
+            run_lanes: Divisor::new(run_lanes),
+            span: SmallDivisor::saturating(run_lanes),
+            depth: depth as u32,
+            inner_rank: inner.len() as u16,
+            indexed_axis: walk.axes.iter().take_while(|axis| !axis.indexed).count() as u16,
+            table: walk.table.bits(),
+            row_stride: walk.row_stride as i64,
+            out: walk.out.bits(),
+            outer_table_stride: outer.table_stride as i64,
+            outer_out_stride: outer.out_stride as i64,
+            fill,
+            lookup: self.lookup(walk),
+            inner_axes,
+            reporter: self.reporter(source),
+        };
+        let blocks = total_lanes.div_ceil(depth * u64::from(BLOCK_THREADS));
+        self.push(lane.kernel(ROWS), blocks, &params)
+    }
+
+    fn scalars(&mut self, source: usize, walk: &Walk, lane: Lane, fill: FillPattern) -> Result<()> {
+        const ONE_SLAB: Axis = Axis { extent: 1, table_stride: 0, out_stride: 0, indexed: false };
+        let (entries, slabs) = (&walk.axes[0], walk.axes.get(1).unwrap_or(&ONE_SLAB));
+        let chunk_entries = scalars_depth(lane.bytes()) * BLOCK_THREADS as usize;
+        let chunks = entries.extent.div_ceil(chunk_entries) as u64;
+        let slabs_per_block = tuning::slabs_per_block(chunks * slabs.extent as u64, self.target);
+        let params = ScalarsParams {
+            chunks: Divisor::new(chunks),
+            index: self.lookup(walk).index,
+            table: walk.table.bits(),
+            row_stride: walk.row_stride as i64,
+            out: walk.out.bits(),
+            out_stride: entries.out_stride as i64,
+            slabs: slabs.extent as u64,
+            slabs_per_block,
+            slab_table_stride: slabs.table_stride as i64,
+            slab_out_stride: slabs.out_stride as i64,
+            fill,
+            reporter: self.reporter(source),
+        };
+        self.push(lane.kernel(SCALARS), chunks * params.slabs.div_ceil(slabs_per_block), &params)
+    }
+}

@@ -1,0 +1,64 @@
+//! Indexing operators that give the same bits on every run, on GPU and CPU alike, and that answer a
+//! bad index with an error instead of a dead CUDA context.
+//!
+//! ```
+#![doc = include_str!("../examples/quickstart.rs")]
+//! ```
+//!
+//! Every call takes a [`Stream`], which stands for the CPU or for a queue of work on one GPU. Data
+//! lives in a [`Tensor`], or is borrowed as a [`TensorView`] or [`TensorViewMut`] with any strides.
+//!
+//! | Operator | Result |
+//! |---|---|
+//! | [`index_select`] | slices of a tensor along any dimension |
+//! | [`index_select_cat`] | rows of many tables, flattened and joined |
+//! | [`sparse_gather`] | the rows named by the first entries of an index |
+//! | [`padded_index_select`] | `table[col[index]]`, with -1 as padding |
+//!
+//! Each also has an `_into` form, which takes its output and a [`Workspace`] and allocates no
+//! tensor, and a `_workspace` function, which says how large that workspace must be.
+//!
+//! # Bad indices
+//!
+//! [`Bounds`] says what an index out of range means. Where it means an error, the CPU returns it
+//! from the call. A GPU call has returned by then, so the error comes from the stream's next
+//! [`synchronize`](Stream::synchronize), [`poll`](Stream::poll) or [`to_vec`](Tensor::to_vec). With
+//! `GATHERIX_SYNC=1` in the environment every call waits, and returns its own error.
+//!
+//! # Features
+//!
+//! `cuda`, off by default, adds NVIDIA GPUs from Turing on, under Linux. The driver is loaded at
+//! run time, so the program also starts without one. To build without a CUDA toolkit, set
+//! `CUDA_LIBRARY_PATH` to any folder that has a `lib64`, such as `/usr`.
+
+// Without a driver nothing makes a GPU stream, but the code that would use one is still compiled.
+#![cfg_attr(not(any(feature = "cuda", feature = "unstable-queue")), allow(dead_code))]
+
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod engine;
+mod error;
+mod gpu;
+mod ops;
+mod runtime;
+mod tensor;
+
+#[cfg(feature = "cuda")]
+pub use cuda::ptx_compiler;
+pub use engine::Bounds;
+pub use error::{BadIndex, Error, ErrorKind, Result};
+pub use half::{bf16, f16};
+pub use ops::*;
+pub use runtime::{Device, Graph, Stream};
+pub use tensor::{
+    Element, IndexElement, Indices, MAX_RANK, Tensor, TensorView, TensorViewMut, Workspace,
+};
+
+/// What gatherix's own tests need to stand in for the driver. It may change in any release.
+#[cfg(feature = "unstable-queue")]
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::gpu::Launch;
+    pub use crate::runtime::queue::*;
+}

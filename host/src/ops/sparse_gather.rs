@@ -1,0 +1,80 @@
+use super::GatherOptions;
+use super::select::Select;
+use crate::engine::{GATHER_WORKSPACE_BYTES, Operator};
+use crate::error::{Result, ensure, named};
+use crate::tensor::RawView;
+use crate::{Element, Indices, Stream, Tensor, TensorView, TensorViewMut, Workspace};
+
+const OPERATOR: Operator = Operator::SparseGather;
+
+/// The rows of `features` that the first `count` entries of `index` name; all of them for `None`.
+///
+/// This is the gather of a sparse convolution, whose rulebook keeps each offset's entries at the
+/// front of a longer list. The rest of `index` is neither read nor checked.
+///
+/// ```
+/// use gatherix::{GatherOptions, Stream, Tensor, sparse_gather};
+///
+/// let stream = Stream::gpu_or_cpu()?;
+/// let features = Tensor::from_vec(&stream, vec![1, 2, 3, 4, 5, 6], &[3, 2])?;
+/// let index = Tensor::from_vec(&stream, vec![2, 1, -1, -1], &[4])?;
+///
+/// let rows = sparse_gather(&stream, &features, &index, Some(2), GatherOptions::new())?;
+/// assert_eq!(rows.to_vec(&stream)?, [5, 6, 3, 4]);
+/// # Ok::<(), gatherix::Error>(())
+/// ```
+pub fn sparse_gather<'a, T: Element>(
+    stream: &Stream,
+    features: impl Into<TensorView<'a, T>>,
+    index: impl Into<Indices<'a>>,
+    count: Option<usize>,
+    options: GatherOptions<T>,
+) -> Result<Tensor<T>> {
+    named(OPERATOR.name(), || {
+        select(features.into().raw, index.into(), count)?.run(stream, options.call(OPERATOR))
+    })
+}
+
+/// [`sparse_gather`] into the first `count` rows of `out`. Any further rows are not touched, so one
+/// buffer serves every offset.
+pub fn sparse_gather_into<'a, T: Element>(
+    stream: &Stream,
+    features: impl Into<TensorView<'a, T>>,
+    index: impl Into<Indices<'a>>,
+    count: Option<usize>,
+    out: impl Into<TensorViewMut<'a, T>>,
+    workspace: Workspace,
+    options: GatherOptions<T>,
+) -> Result<()> {
+    named(OPERATOR.name(), || {
+        let (select, out) = (select(features.into().raw, index.into(), count)?, out.into().raw);
+        let (count, rows) = (select.shape()[0], out.shape()[0]);
+        ensure!(count <= rows, Shape, "count is {count}, but out has {rows} rows");
+        let head = out.derive(|layout| layout.narrow(0, 0, count))?;
+        select.run_into(stream, options.call(OPERATOR), head, workspace)
+    })
+}
+
+/// The bytes of [`Workspace`] that [`sparse_gather_into`] needs for these arguments.
+pub fn sparse_gather_workspace<'a, T: Element>(
+    _stream: &Stream,
+    features: impl Into<TensorView<'a, T>>,
+    index: impl Into<Indices<'a>>,
+    count: Option<usize>,
+    _options: GatherOptions<T>,
+) -> Result<usize> {
+    named(OPERATOR.name(), || select(features.into().raw, index.into(), count))?;
+    Ok(GATHER_WORKSPACE_BYTES)
+}
+
+fn select<'a>(
+    features: RawView<'a>,
+    index: Indices<'a>,
+    count: Option<usize>,
+) -> Result<Select<'a>> {
+    let len = index.checked_len("index")?;
+    let count = count.unwrap_or(len);
+    ensure!(count <= len, Shape, "count is {count}, but the index has {len} entries");
+    let raw = index.raw.derive(|layout| layout.narrow(0, 0, count))?;
+    Select::new(features, 0, Indices { raw, ..index }, None)
+}

@@ -1,0 +1,117 @@
+//! GPU memory that knows which streams use it.
+//!
+//! A read waits for the last write, a write waits for all earlier uses, and the memory is freed
+//! behind every use. Waits are queued only when a second stream turns up, so memory that stays on
+//! one stream costs no events.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use smallvec::{SmallVec, smallvec};
+
+use super::gpu_stream::GpuStream;
+use super::queue::Queue;
+use super::{Device, lock};
+use crate::error::{Result, ensure};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+pub(crate) struct Allocation {
+    /// 0 if there are no bytes.
+    address: u64,
+    device: Device,
+    /// The stream that wrote last, then every other that has used the memory.
+    users: Mutex<SmallVec<[User; 1]>>,
+}
+
+struct User {
+    queue: Arc<dyn Queue>,
+    stream: Weak<GpuStream>,
+    /// Whether it has read since the last write, and so has waited for that write.
+    reading: bool,
+}
+
+impl User {
+    fn new(stream: &Arc<GpuStream>) -> Self {
+        Self { queue: Arc::clone(&stream.queue), stream: Arc::downgrade(stream), reading: false }
+    }
+
+    fn is(&self, stream: &Arc<GpuStream>) -> bool {
+        self.stream.as_ptr() == Arc::as_ptr(stream)
+    }
+}
+
+impl Allocation {
+    pub(crate) fn new(stream: &Arc<GpuStream>, bytes: usize, zeroed: bool) -> Result<Arc<Self>> {
+        let (device, memory) = (stream.device(), stream.queue.properties().memory);
+        ensure!(
+            bytes <= memory,
+            OutOfMemory,
+            "cannot allocate {bytes} bytes on {device}, which has {memory}"
+        );
+        let address = if bytes == 0 { 0 } else { stream.queue.allocate(bytes)? };
+        let allocation = Self { address, device, users: Mutex::new(smallvec![User::new(stream)]) };
+        if zeroed && bytes > 0 {
+            // SAFETY: the memory is freed only behind this stream's work.
+            unsafe { stream.queue.zero(address, bytes)? };
+        }
+        Ok(Arc::new(allocation))
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub(crate) fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Makes `stream` wait for whatever must come before its `access`, and notes that access.
+    pub(super) fn acquire(&self, stream: &Arc<GpuStream>, access: Access) -> Result<()> {
+        let mut users = lock(&self.users);
+        let wait_for = |user: &User| stream.queue.wait_for(&*user.queue);
+        let at = match users.iter().position(|user| user.is(stream)) {
+            Some(at) => at,
+            None => {
+                // A newcomer stands in for streams that are gone, so that the list stays short.
+                for at in (1..users.len()).rev() {
+                    if users[at].stream.strong_count() == 0 {
+                        wait_for(&users[at])?;
+                        users.swap_remove(at);
+                    }
+                }
+                users.push(User::new(stream));
+                users.len() - 1
+            }
+        };
+        if at != 0 && !users[at].reading {
+            wait_for(&users[0])?;
+            users[at].reading = true;
+        }
+        if access == Access::Write {
+            for user in users.iter_mut().filter(|user| user.reading) {
+                if !user.is(stream) {
+                    wait_for(user)?;
+                }
+                user.reading = false;
+            }
+            users.swap(0, at);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let users = lock(&self.users);
+        let queue = &users[0].queue;
+        // If the driver refuses a step, leaking the memory is the safe way out.
+        if self.address != 0 && users[1..].iter().all(|user| queue.wait_for(&*user.queue).is_ok()) {
+            // SAFETY: the queue is now behind every use, and nothing can queue another.
+            let _ = unsafe { queue.free(self.address) };
+        }
+    }
+}

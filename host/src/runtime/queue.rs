@@ -1,0 +1,99 @@
+//! What gatherix needs of a driver. CUDA provides it, and so does the tests' emulator.
+
+use std::{any::Any, ops::Range};
+
+use smallvec::SmallVec;
+
+use crate::error::Result;
+use crate::gpu::Launch;
+
+/// The facts about a queue that never change.
+#[derive(Clone, Debug)]
+pub struct Properties {
+    /// The number of the GPU.
+    pub ordinal: usize,
+    /// Its product name.
+    pub name: String,
+    /// Its number of multiprocessors.
+    pub multiprocessors: u32,
+    /// The bytes of memory that it has.
+    pub memory: usize,
+    /// Where the queue's kernels report a bad index.
+    pub error_slot: ErrorSlot,
+}
+
+/// The addresses of a `Reporter`. Both start out as zeros, and outlive all work that names them.
+#[derive(Clone, Copy, Debug)]
+pub struct ErrorSlot {
+    /// A `u32` in device memory.
+    pub claim: u64,
+    /// An `ErrorRecord` that has this address on both host and device, with exposed provenance.
+    pub record: u64,
+}
+
+/// Memory that a batch may touch. The emulator holds kernels to it.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "unstable-queue"), allow(dead_code))]
+pub struct Extent {
+    /// The addresses.
+    pub bytes: Range<u64>,
+    /// Whether the batch may write them.
+    pub writable: bool,
+}
+
+/// The work of one operator call.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "unstable-queue"), allow(dead_code))]
+pub struct Batch {
+    /// In the order in which they run.
+    pub launches: SmallVec<[Launch; 1]>,
+    /// The spans of the operands.
+    pub extents: SmallVec<[Extent; 4]>,
+}
+
+/// An ordered queue of work on one GPU. A method queues its work and returns, unless it says that
+/// it waits.
+///
+/// Each unsafe method needs the memory that it names to be valid until its work has run.
+///
+/// # Safety
+///
+/// An implementation must do what each method says: the rest of the crate frees memory, and reads
+/// the error slot, on its word.
+#[allow(clippy::missing_safety_doc)]
+pub unsafe trait Queue: Any + Send + Sync {
+    /// The same answer every time.
+    fn properties(&self) -> &Properties;
+    /// Memory for work queued from now on; `bytes` is not 0. It lies above the first MiB.
+    fn allocate(&self, bytes: usize) -> Result<u64>;
+    /// Frees what any queue of this GPU allocated.
+    unsafe fn free(&self, address: u64) -> Result<()>;
+    /// Sets bytes to zero.
+    unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()>;
+    /// Copies from the host, and waits.
+    unsafe fn upload(&self, address: u64, from: &[u8]) -> Result<()>;
+    /// Copies to the host, and waits.
+    unsafe fn download(&self, address: u64, into: &mut [u8]) -> Result<()>;
+    /// Launches kernels.
+    unsafe fn submit(&self, batch: &Batch) -> Result<()>;
+    /// Prepares batches to be launched on this queue any number of times.
+    fn instantiate(&self, batches: &[Batch]) -> Result<Box<dyn Replay>>;
+    /// Holds back later work until what is now on `other` has run.
+    fn wait_for(&self, other: &dyn Queue) -> Result<()>;
+    /// Waits.
+    fn synchronize(&self) -> Result<()>;
+    /// Whether someone is recording this queue's work into a graph of their own.
+    fn is_being_captured(&self) -> Result<bool>;
+    /// Loads every kernel.
+    fn preload(&self) -> Result<()>;
+}
+
+/// Prepared batches. Dropping them while they run is harmless.
+pub trait Replay: Send + Sync {
+    /// Queues the batches.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Queue::submit`], and the queue that made this must still exist.
+    unsafe fn launch(&mut self) -> Result<()>;
+}

@@ -1,0 +1,160 @@
+//! The handle that every call takes.
+
+use std::{fmt, sync::Arc};
+
+use super::gpu_stream::GpuStream;
+use super::graph::Recorder;
+use super::queue::{Batch, Extent, Queue};
+use super::{Access, Device};
+use crate::error::{ErrorKind, Result, ensure, named};
+use crate::gpu::Launches;
+use crate::tensor::RawView;
+
+/// Where calls run: the CPU, or an ordered queue of work on one GPU.
+///
+/// On the CPU a call has finished when it returns. It runs in the current rayon pool, or, in a
+/// process forked after gatherix was first used, on the calling thread.
+///
+/// On a GPU an operator only queues its work. A bad index is recorded on the device and belongs to
+/// this stream: [`synchronize`](Self::synchronize), [`poll`](Self::poll) or a download returns it,
+/// once, and later calls work. Of several calls with bad indices that were queued before then, the
+/// first is reported.
+///
+/// A clone is another handle to the same queue, and any thread may use one.
+#[derive(Clone)]
+pub struct Stream {
+    pub(super) gpu: Option<Arc<GpuStream>>,
+    /// Set on the handle that [`Stream::capture`] lends out.
+    pub(super) recorder: Option<Recorder>,
+}
+
+impl Stream {
+    /// The CPU.
+    pub fn cpu() -> Self {
+        crate::cpu::note_process();
+        Self { gpu: None, recorder: None }
+    }
+
+    /// A new stream on `device`. On a GPU it uses the primary context, which the CUDA runtime
+    /// shares, and does not wait for the default stream.
+    pub fn new(device: Device) -> Result<Self> {
+        named("Stream::new", || match device {
+            Device::Cpu => Ok(Self::cpu()),
+            #[cfg(feature = "cuda")]
+            Device::Cuda(ordinal) => Ok(Self::on(crate::cuda::CudaQueue::new(ordinal)?)),
+            #[cfg(not(feature = "cuda"))]
+            Device::Cuda(_) => Err(crate::error::error!(
+                NoGpu,
+                "there is no GPU: gatherix was built without its `cuda` feature"
+            )),
+        })
+    }
+
+    /// A new stream on the first GPU, or the CPU if [`Stream::new`] finds [no usable
+    /// GPU](ErrorKind::NoGpu).
+    pub fn gpu_or_cpu() -> Result<Self> {
+        match Self::new(Device::Cuda(0)) {
+            Err(error) if error.kind() == ErrorKind::NoGpu => Ok(Self::cpu()),
+            result => result,
+        }
+    }
+
+    pub(crate) fn on(queue: impl Queue) -> Self {
+        Self { gpu: Some(Arc::new(GpuStream { queue: Arc::new(queue) })), recorder: None }
+    }
+
+    /// A stream on a stand-in for the driver, for gatherix's own tests.
+    #[cfg(feature = "unstable-queue")]
+    #[doc(hidden)]
+    pub fn from_queue(queue: impl Queue) -> Self {
+        Self::on(queue)
+    }
+
+    /// The device that this stream's calls run on.
+    pub fn device(&self) -> Device {
+        self.gpu.as_ref().map_or(Device::Cpu, |gpu| gpu.device())
+    }
+
+    /// The GPU's product name, or `CPU`.
+    pub fn device_name(&self) -> &str {
+        self.queue().map_or("CPU", |queue| &queue.properties().name)
+    }
+
+    /// Waits for all work queued so far, and returns a recorded bad index.
+    pub fn synchronize(&self) -> Result<()> {
+        named("synchronize", || {
+            self.require_no_capture()?;
+            self.gpu.as_ref().map_or(Ok(()), |gpu| gpu.synchronize())
+        })
+    }
+
+    /// Returns a bad index that has been recorded by now, without waiting.
+    pub fn poll(&self) -> Result<()> {
+        named("poll", || self.gpu.as_ref().map_or(Ok(()), |gpu| gpu.collect_error()))
+    }
+
+    /// Loads every kernel now. Otherwise each is loaded by the first call that needs it, and that
+    /// call waits while the driver compiles it.
+    pub fn preload(&self) -> Result<()> {
+        named("preload", || self.queue().map_or(Ok(()), Queue::preload))
+    }
+
+    pub(crate) fn gpu(&self) -> Option<&Arc<GpuStream>> {
+        self.gpu.as_ref()
+    }
+
+    pub(crate) fn queue(&self) -> Option<&dyn Queue> {
+        self.gpu.as_ref().map(|gpu| &*gpu.queue)
+    }
+
+    pub(crate) fn is_capture(&self) -> bool {
+        self.recorder.is_some()
+    }
+
+    pub(crate) fn require_no_capture(&self) -> Result<()> {
+        ensure!(!self.is_capture(), Capture, "only operators can be captured in a graph");
+        Ok(())
+    }
+
+    pub(crate) fn require_device(&self, operand: impl fmt::Display, device: Device) -> Result<()> {
+        let own = self.device();
+        ensure!(device == own, Device, "{operand} is on {device}, but the stream is on {own}");
+        Ok(())
+    }
+
+    /// Queues `launches` on this stream, which must be a GPU's, or records them in its capture.
+    ///
+    /// # Safety
+    ///
+    /// The launches may touch only this stream's error slot and the `operands`, each as it says.
+    pub(crate) unsafe fn submit<'a>(
+        &self,
+        launches: Launches,
+        operands: impl Iterator<Item = (&'a RawView<'a>, Access)> + Clone,
+    ) -> Result<()> {
+        let gpu = self.gpu.as_ref().expect("launches are planned only for a GPU stream");
+        let extent = |(view, access): (&RawView, _)| Extent {
+            bytes: view.span(),
+            writable: access == Access::Write,
+        };
+        let batch = Batch { launches, extents: operands.clone().map(extent).collect() };
+        if let Some(recorder) = &self.recorder {
+            let owned =
+                |(view, access): (&RawView, _)| Some((Arc::clone(view.allocation?), access));
+            return recorder.record(batch, operands.filter_map(owned));
+        }
+        for (view, access) in operands {
+            gpu.acquire(view, access)?;
+        }
+        // SAFETY: our own memory is now freed only behind this stream's work, and whoever lent us
+        // other memory vouched for it.
+        unsafe { gpu.queue.submit(&batch)? };
+        gpu.finish_call()
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").field("device", &self.device()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,27 @@
+//! Typed tensors, and views that carry a lifetime, a shape, strides and a device.
+
+mod indices;
+mod layout;
+mod overlap;
+mod owned;
+mod raw;
+mod transfer;
+mod view;
+mod workspace;
+
+pub use indices::{IndexElement, Indices};
+pub use layout::MAX_RANK;
+pub use owned::Tensor;
+pub use view::{TensorView, TensorViewMut};
+pub use workspace::Workspace;
+
+pub(crate) use layout::Layout;
+pub(crate) use raw::{Address, RawView};
+
+/// A type that tensors can hold: any plain data, of any size.
+///
+/// That covers the integers and floats, [`f16`](crate::f16) and [`bf16`](crate::bf16), arrays of
+/// them, and your own structs that derive [`bytemuck::Pod`].
+pub trait Element: bytemuck::Pod + Send + Sync {}
+
+impl<T: bytemuck::Pod + Send + Sync> Element for T {}

@@ -1,0 +1,172 @@
+//! Tensors that own their elements.
+
+use std::{fmt, marker::PhantomData, sync::Arc};
+
+use super::{Address, Element, Layout, RawView, TensorView, TensorViewMut};
+use crate::error::{Result, ensure, error, named};
+use crate::runtime::{Allocation, Device, Stream};
+
+/// A row-major array of `T` that owns its memory, on the CPU or on a GPU.
+///
+/// A tensor may be used on any stream of its device, sent to another thread, and dropped while work
+/// on it is still queued: streams wait for one another where they have to, and the memory is freed
+/// after its last use.
+///
+/// ```
+/// # use gatherix::{Stream, Tensor};
+/// let stream = Stream::gpu_or_cpu()?;
+/// let tensor = Tensor::from_vec(&stream, vec![1u8, 2, 3, 4, 5, 6], &[2, 3])?;
+/// assert_eq!(tensor.view().transpose(0, 1)?.to_vec(&stream)?, [1, 4, 2, 5, 3, 6]);
+/// # Ok::<(), gatherix::Error>(())
+/// ```
+pub struct Tensor<T> {
+    storage: Storage<T>,
+    layout: Layout,
+}
+
+enum Storage<T> {
+    Cpu(Vec<T>),
+    Gpu(Arc<Allocation>),
+}
+
+impl<T: Element> Tensor<T> {
+    /// A tensor of `data`, in row-major order, on the stream's device. On the CPU it keeps the
+    /// `Vec`; a GPU upload waits for the stream.
+    pub fn from_vec(stream: &Stream, data: Vec<T>, shape: &[usize]) -> Result<Self> {
+        named("from_vec", || match stream.device() {
+            Device::Cpu => {
+                Ok(Self { layout: layout_of(&data, shape)?, storage: Storage::Cpu(data) })
+            }
+            _ => Self::copy_of(stream, &data, shape),
+        })
+    }
+
+    /// Like [`from_vec`](Self::from_vec), but always copies.
+    pub fn from_slice(stream: &Stream, data: &[T], shape: &[usize]) -> Result<Self> {
+        named("from_slice", || Self::copy_of(stream, data, shape))
+    }
+
+    /// A tensor whose bytes are all zero, on the stream's device.
+    pub fn zeros(stream: &Stream, shape: &[usize]) -> Result<Self> {
+        named("zeros", || Self::allocate(stream, Layout::contiguous(shape, size_of::<T>())?, true))
+    }
+
+    /// A tensor with the contiguous `layout`, for an operator to fill.
+    pub(crate) fn for_output(stream: &Stream, layout: Layout) -> Result<Self> {
+        // A captured operator has yet to run when its output comes back to the caller.
+        Self::allocate(stream, layout, stream.is_capture())
+    }
+
+    pub(super) fn copy_of(stream: &Stream, data: &[T], shape: &[usize]) -> Result<Self> {
+        let mut tensor = Self::allocate(stream, layout_of(data, shape)?, false)?;
+        tensor.view_mut().write_contiguous(stream, data)?;
+        Ok(tensor)
+    }
+
+    pub(super) fn allocate(stream: &Stream, layout: Layout, zeroed: bool) -> Result<Self> {
+        let storage = match stream.gpu() {
+            Some(gpu) => Storage::Gpu(Allocation::new(gpu, layout.bytes(), zeroed)?),
+            None => Storage::Cpu(zeroed_vec(layout.len())?),
+        };
+        Ok(Self { storage, layout })
+    }
+
+    /// The length of each dimension.
+    pub fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.layout.len()
+    }
+
+    /// Whether any dimension is 0.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Where the elements are.
+    pub fn device(&self) -> Device {
+        self.view().device()
+    }
+
+    /// The elements, if they are on the CPU.
+    pub fn as_slice(&self) -> Option<&[T]> {
+        match &self.storage {
+            Storage::Cpu(data) => Some(data),
+            Storage::Gpu(_) => None,
+        }
+    }
+
+    /// Borrows the tensor, for slicing, transposing or broadcasting.
+    pub fn view(&self) -> TensorView<'_, T> {
+        let raw = match &self.storage {
+            Storage::Cpu(data) => RawView::on_cpu(data.as_ptr().cast_mut(), self.layout),
+            Storage::Gpu(allocation) => RawView::on_gpu(allocation, self.layout),
+        };
+        TensorView { raw, borrow: PhantomData }
+    }
+
+    /// Borrows the tensor for writing.
+    pub fn view_mut(&mut self) -> TensorViewMut<'_, T> {
+        let raw = match &mut self.storage {
+            Storage::Cpu(data) => RawView::on_cpu(data.as_mut_ptr(), self.layout),
+            Storage::Gpu(allocation) => RawView::on_gpu(allocation, self.layout),
+        };
+        TensorViewMut { raw, borrow: PhantomData }
+    }
+
+    /// The same elements under another shape.
+    pub fn reshape(self, shape: &[usize]) -> Result<Self> {
+        let (layout, _) = named("reshape", || self.layout.reshape(shape))?;
+        Ok(Self { layout, ..self })
+    }
+
+    /// Copies the elements to the host; see [`TensorView::to_vec`].
+    pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
+        self.view().to_vec(stream)
+    }
+
+    /// Overwrites the elements; see [`TensorViewMut::copy_from_slice`].
+    pub fn copy_from_slice(&mut self, stream: &Stream, data: &[T]) -> Result<()> {
+        self.view_mut().copy_from_slice(stream, data)
+    }
+}
+
+impl<'a> RawView<'a> {
+    pub(super) fn on_cpu<T>(data: *mut T, layout: Layout) -> Self {
+        Self { address: Address(data.cast()), layout, device: Device::Cpu, allocation: None }
+    }
+
+    fn on_gpu(allocation: &'a Arc<Allocation>, layout: Layout) -> Self {
+        let (address, device) = (Address::on_gpu(allocation.address()), allocation.device());
+        Self { address, layout, device, allocation: Some(allocation) }
+    }
+}
+
+impl<T: Element> fmt::Debug for Tensor<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tensor")
+            .field("shape", &self.shape())
+            .field("device", &self.device())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The contiguous layout of `shape`, which must hold exactly `data`.
+pub(super) fn layout_of<T>(data: &[T], shape: &[usize]) -> Result<Layout> {
+    let layout = Layout::contiguous(shape, size_of::<T>())?;
+    let (needed, given) = (layout.len(), data.len());
+    ensure!(
+        needed == given,
+        Shape,
+        "shape {shape:?} holds {needed} elements, but {given} were given"
+    );
+    Ok(layout)
+}
+
+pub(super) fn zeroed_vec<T: Element>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len)
+        .map_err(|()| error!(OutOfMemory, "cannot allocate {} bytes on cpu", len * size_of::<T>()))
+}
