@@ -1,0 +1,85 @@
+//! Device memory, and the part of it that one launch may touch.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use gatherix::unstable::Extent;
+
+use crate::Fault;
+
+const POISON: u8 = 0xA5;
+
+/// What `cuMemAlloc` promises.
+const ALIGNMENT: u64 = 256;
+
+/// Addresses are never used twice, so a use after free cannot land in a newer allocation.
+pub(crate) struct Heap {
+    allocations: BTreeMap<u64, Box<[u8]>>,
+    next: u64,
+}
+
+impl Heap {
+    pub(crate) fn new() -> Self {
+        // High enough that an address cut to 32 bits is no address.
+        Self { allocations: BTreeMap::new(), next: 0x70_0000_0000 }
+    }
+
+    pub(crate) fn allocate(&mut self, bytes: usize) -> u64 {
+        let address = self.next;
+        self.next = (address + bytes as u64 + 1).next_multiple_of(ALIGNMENT);
+        self.allocations.insert(address, vec![POISON; bytes].into());
+        address
+    }
+
+    pub(crate) fn free(&mut self, address: u64) {
+        assert!(self.allocations.remove(&address).is_some(), "{address:#x} is freed twice");
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.allocations.len()
+    }
+
+    pub(crate) fn bytes(&mut self, address: u64, len: usize) -> Result<&mut [u8], Fault> {
+        let found = self.allocations.range_mut(..=address).next_back();
+        found
+            .and_then(|(start, bytes)| bytes.get_mut((address - start) as usize..)?.get_mut(..len))
+            .ok_or_else(|| format!("{len} bytes at {address:#x} are not allocated"))
+    }
+}
+
+/// The memory of one launch.
+pub(crate) struct Global {
+    pub(crate) heap: Heap,
+    pub(crate) extents: Vec<Extent>,
+    /// Host memory that is mapped at its own address.
+    pub(crate) mapped: Range<u64>,
+}
+
+impl Global {
+    pub(crate) fn access(
+        &mut self,
+        address: u64,
+        len: usize,
+        write: bool,
+    ) -> Result<&mut [u8], Fault> {
+        let verb = if write { "store" } else { "load" };
+        if !address.is_multiple_of(len as u64) {
+            return Err(format!("misaligned {verb} of {len} bytes at {address:#x}"));
+        }
+        let within = |bytes: &Range<u64>| {
+            bytes.start <= address && address.saturating_add(len as u64) <= bytes.end
+        };
+        if within(&self.mapped) {
+            let start = std::ptr::with_exposed_provenance_mut(address as usize);
+            // SAFETY: mapped memory is never freed, and the host leaves it alone until published.
+            return Ok(unsafe { std::slice::from_raw_parts_mut(start, len) });
+        }
+        let allows = |extent: &Extent| within(&extent.bytes) && (extent.writable || !write);
+        match self.extents.iter().position(allows) {
+            // Keeps the search short for a launch with many operands.
+            Some(at) => self.extents.swap(at, at / 2),
+            None => return Err(format!("out-of-range {verb} of {len} bytes at {address:#x}")),
+        }
+        self.heap.bytes(address, len)
+    }
+}

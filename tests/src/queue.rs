@@ -1,0 +1,231 @@
+//! Streams that put work off until something waits for it.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use fastrand::Rng;
+use gatherix::unstable::{Batch, ErrorSlot, Extent, Properties, Queue, Replay};
+use gatherix::{Result, Stream};
+use gatherix_kernels::Kernel;
+use gatherix_kernels::params::ErrorRecord;
+
+use crate::global::{Global, Heap};
+use crate::scheduler::{self, Grid};
+
+/// Few, so that small tests reach the plans that large inputs get on a real card.
+const MULTIPROCESSORS: u32 = 1;
+
+const MEMORY: usize = 4 << 30;
+
+/// An emulated GPU, which calls itself `cuda:0`. A clone is another handle to it.
+#[derive(Clone)]
+pub struct Emulator(Arc<Mutex<State>>);
+
+struct State {
+    heap: Heap,
+    timelines: Vec<Timeline>,
+    launched: Vec<Kernel>,
+    rng: Rng,
+}
+
+struct Timeline {
+    slot: ErrorSlot,
+    pending: VecDeque<Command>,
+    done: usize,
+}
+
+enum Command {
+    Zero { address: u64, bytes: usize },
+    Free { address: u64 },
+    Run(Box<Batch>),
+    Await { timeline: usize, done: usize },
+}
+
+impl Emulator {
+    /// A GPU whose schedules are drawn from `seed`.
+    pub fn new(seed: u64) -> Self {
+        let (heap, rng) = (Heap::new(), Rng::with_seed(seed));
+        Self(Arc::new(Mutex::new(State { heap, timelines: vec![], launched: vec![], rng })))
+    }
+
+    /// A new stream.
+    pub fn stream(&self) -> Stream {
+        let mut state = self.state();
+        let claim = state.heap.allocate(size_of::<u32>());
+        state.bytes(claim, size_of::<u32>()).fill(0);
+        let record = Box::into_raw(Box::<ErrorRecord>::new_zeroed()).expose_provenance() as u64;
+        let error_slot = ErrorSlot { claim, record };
+        state.timelines.push(Timeline { slot: error_slot, pending: VecDeque::new(), done: 0 });
+        Stream::from_queue(EmulatedQueue {
+            emulator: self.clone(),
+            timeline: state.timelines.len() - 1,
+            properties: Properties {
+                ordinal: 0,
+                name: "emulator".into(),
+                multiprocessors: MULTIPROCESSORS,
+                memory: MEMORY,
+                error_slot,
+            },
+        })
+    }
+
+    /// The kernels that have run since this was last called.
+    pub fn take_launched(&self) -> Vec<Kernel> {
+        std::mem::take(&mut self.state().launched)
+    }
+
+    /// Runs all that is queued, and returns the number of allocations that are left.
+    pub fn finish(&self) -> usize {
+        let mut state = self.state();
+        (0..state.timelines.len()).for_each(|timeline| state.drain(timeline));
+        state.heap.len() - state.timelines.len()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        // Tensors are still dropped after a fault has panicked.
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn bytes(&mut self, address: u64, len: usize) -> &mut [u8] {
+        self.heap.bytes(address, len).unwrap_or_else(|fault| panic!("{fault}"))
+    }
+
+    fn queued(&self, timeline: usize) -> usize {
+        self.timelines[timeline].done + self.timelines[timeline].pending.len()
+    }
+
+    fn drain(&mut self, timeline: usize) {
+        self.advance(timeline, self.queued(timeline));
+    }
+
+    fn advance(&mut self, timeline: usize, done: usize) {
+        while self.timelines[timeline].done < done {
+            match self.timelines[timeline].pending.pop_front().expect("streams wait in a cycle") {
+                Command::Zero { address, bytes } => self.bytes(address, bytes).fill(0),
+                Command::Free { address } => self.heap.free(address),
+                Command::Run(batch) => self.run(&batch, self.timelines[timeline].slot),
+                Command::Await { timeline, done } => self.advance(timeline, done),
+            }
+            self.timelines[timeline].done += 1;
+        }
+    }
+
+    fn run(&mut self, batch: &Batch, slot: ErrorSlot) {
+        let claim = Extent { bytes: slot.claim..slot.claim + 4, writable: true };
+        let global = Rc::new(RefCell::new(Global {
+            heap: std::mem::replace(&mut self.heap, Heap::new()),
+            extents: batch.extents.iter().cloned().chain([claim]).collect(),
+            mapped: slot.record..slot.record + size_of::<ErrorRecord>() as u64,
+        }));
+        for launch in batch.launches.iter().cloned() {
+            let (kernel, blocks) = (launch.kernel, launch.blocks);
+            // SAFETY: the scheduler checks every access.
+            let body = Rc::new(move || unsafe { kernel.emulate(launch.params()) });
+            let grid = Grid {
+                blocks,
+                threads: kernel.threads(),
+                shared_bytes: kernel.shared_bytes(),
+                body,
+            };
+            if let Err(fault) = scheduler::run(&grid, &global, &mut self.rng) {
+                panic!("{}, {fault}", kernel.name());
+            }
+            self.launched.push(kernel);
+        }
+        std::mem::swap(&mut self.heap, &mut global.borrow_mut().heap);
+    }
+}
+
+#[derive(Clone)]
+struct EmulatedQueue {
+    emulator: Emulator,
+    timeline: usize,
+    properties: Properties,
+}
+
+impl EmulatedQueue {
+    fn push(&self, command: Command) -> Result<()> {
+        self.emulator.state().timelines[self.timeline].pending.push_back(command);
+        Ok(())
+    }
+
+    fn drained(&self) -> MutexGuard<'_, State> {
+        let mut state = self.emulator.state();
+        state.drain(self.timeline);
+        state
+    }
+}
+
+// SAFETY: work runs in the order asked for, and before anything that waits for it returns.
+unsafe impl Queue for EmulatedQueue {
+    fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<u64> {
+        Ok(self.emulator.state().heap.allocate(bytes))
+    }
+
+    unsafe fn free(&self, address: u64) -> Result<()> {
+        self.push(Command::Free { address })
+    }
+
+    unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
+        self.push(Command::Zero { address, bytes })
+    }
+
+    unsafe fn upload(&self, address: u64, from: &[u8]) -> Result<()> {
+        self.drained().bytes(address, from.len()).copy_from_slice(from);
+        Ok(())
+    }
+
+    unsafe fn download(&self, address: u64, into: &mut [u8]) -> Result<()> {
+        into.copy_from_slice(self.drained().bytes(address, into.len()));
+        Ok(())
+    }
+
+    unsafe fn submit(&self, batch: &Batch) -> Result<()> {
+        self.push(Command::Run(Box::new(batch.clone())))
+    }
+
+    fn instantiate(&self, batches: &[Batch]) -> Result<Box<dyn Replay>> {
+        Ok(Box::new(EmulatedGraph { queue: self.clone(), batches: batches.to_vec() }))
+    }
+
+    fn wait_for(&self, other: &dyn Queue) -> Result<()> {
+        let timeline =
+            (other as &dyn Any).downcast_ref::<Self>().expect("an emulated queue").timeline;
+        let done = self.emulator.state().queued(timeline);
+        self.push(Command::Await { timeline, done })
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        drop(self.drained());
+        Ok(())
+    }
+
+    fn is_being_captured(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn preload(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+struct EmulatedGraph {
+    queue: EmulatedQueue,
+    batches: Vec<Batch>,
+}
+
+impl Replay for EmulatedGraph {
+    unsafe fn launch(&mut self) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        self.batches.iter().try_for_each(|batch| unsafe { self.queue.submit(batch) })
+    }
+}

@@ -1,0 +1,100 @@
+//! Offsets and counts that do not fit in 32 bits. A machine without the memory skips these.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use gatherix::*;
+
+use crate::support::{GATHERS, On, assert_same, defaults, tests};
+
+/// Side by side, these tests would need far more memory.
+fn one_at_a_time() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Checks that every row of the two-dimensional `result` is `row`, a slice of rows at a time.
+fn assert_rows_are(
+    on: &On,
+    result: &Tensor<u8>,
+    row: &[u8],
+    case: impl std::fmt::Debug,
+) -> Result<()> {
+    let (rows, step) = (result.shape()[0], (8 << 20) / row.len());
+    let expected = row.repeat(step);
+    for start in (0..rows).step_by(step) {
+        let slice = result.view().narrow(0, start, step.min(rows - start))?.to_vec(on)?;
+        assert_same(&slice, &expected[..slice.len()], (&case, start));
+    }
+    Ok(())
+}
+
+tests! {
+    CPU_AND_GPU: [
+        source_offset_past_2_31,
+    ]
+    GPU: [
+        output_past_2_32_elements,
+        index_past_2_32_entries,
+        very_wide_rows,
+    ]
+}
+
+fn source_offset_past_2_31(on: &On) -> Result<()> {
+    let _turn = one_at_a_time();
+    let row: Vec<f32> = (1..=8960u16).map(f32::from).collect();
+    let mut table = Tensor::zeros(on, &[262_144, 8960])?;
+    table.view_mut().narrow(0, 239_674, 1)?.copy_from_slice(on, &row)?;
+    for gather in GATHERS {
+        let result = gather.rows(on, &table, &on.list(&[239_674i32]), defaults())?;
+        assert_same(&result.to_vec(on)?, &row, gather);
+    }
+
+    // The same elements as rows of their own, whose numbers pass 2^31 too.
+    let scalars = table.view().reshape(&[table.len()])?;
+    let index: Vec<u32> = (0..8960).map(|column| 239_674 * 8960 + column).collect();
+    for gather in GATHERS {
+        assert_same(
+            &gather.rows(on, scalars, &on.list(&index), defaults())?.to_vec(on)?,
+            &row,
+            gather,
+        );
+    }
+    Ok(())
+}
+
+fn output_past_2_32_elements(on: &On) -> Result<()> {
+    let _turn = one_at_a_time();
+    // The odd width moves single bytes, so that the lanes number over 2^32 too.
+    for (width, gathers) in [(16_384, &GATHERS[..]), (16_385, &GATHERS[..2])] {
+        let row: Vec<u8> = (0..width).map(|column| (column % 251 + 1) as u8).collect();
+        let (table, index) = (on.tensor(&row, &[1, width]), Tensor::<i32>::zeros(on, &[300_000])?);
+        for gather in gathers {
+            assert_rows_are(on, &gather.rows(on, &table, &index, defaults())?, &row, gather)?;
+        }
+    }
+    Ok(())
+}
+
+fn index_past_2_32_entries(on: &On) -> Result<()> {
+    let _turn = one_at_a_time();
+    let (table, one) = (on.tensor(&[3u8, 7], &[2, 1]), on.list(&[1i32]));
+    let index = one.view().broadcast_to(&[(1 << 32) + 5])?;
+    assert_rows_are(on, &index_select(on, &table, 0, index, defaults())?, &[7], ())?;
+    Ok(())
+}
+
+fn very_wide_rows(on: &On) -> Result<()> {
+    let _turn = one_at_a_time();
+    let slice_len = 87 * 1056 * 736;
+    let slice = |number: i64| (0..slice_len).map(|at| number << 40 | at).collect::<Vec<_>>();
+    let expected = [slice(1), slice(2)].concat();
+    let mut table = Tensor::zeros(on, &[4, 87, 1056, 736])?;
+    table.view_mut().step_by(0, 3)?.copy_from_slice(on, &expected)?;
+    // That copy is itself a gather, so one end is checked without one.
+    assert_same(&table.view().narrow(0, 3, 1)?.to_vec(on)?, &slice(2), "upload");
+    for gather in GATHERS {
+        let result = gather.rows(on, &table, &on.list(&[0i64, 3]), defaults())?;
+        assert_same(&result.to_vec(on)?, &expected, gather);
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! The differential suite: one body for each test, run on the CPU path, the emulator and the GPU,
+//! with no tolerance. Tests are named `backend::module::test`.
+
+mod arguments;
+mod bad_indices;
+mod cases;
+mod differential;
+mod interop;
+mod large;
+mod operators;
+mod overlap;
+mod plans;
+mod process;
+mod streams;
+mod support;
+mod views;
+
+use std::process::ExitCode;
+
+use gatherix::{Device, Stream};
+use libtest_mimic::Arguments;
+
+use support::{Backend, Test};
+
+const MODULES: &[&[Test]] = &[
+    arguments::TESTS,
+    bad_indices::TESTS,
+    cases::TESTS,
+    differential::TESTS,
+    interop::TESTS,
+    large::TESTS,
+    operators::TESTS,
+    overlap::TESTS,
+    plans::TESTS,
+    process::TESTS,
+    streams::TESTS,
+    views::TESTS,
+];
+
+fn main() -> ExitCode {
+    let arguments = Arguments::from_args();
+    let gpu = Stream::new(Device::Cuda(0)).map(|stream| stream.device_name().to_owned());
+    let mut trials = Vec::new();
+    for backend in [Backend::Cpu, Backend::Emulator, Backend::Gpu] {
+        let tests = MODULES.iter().copied().flatten().filter(|test| test.on.contains(&backend));
+        trials.extend(tests.map(|test| test.trial(backend)));
+    }
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    match gpu {
+        _ if arguments.list => {}
+        Ok(name) => {
+            let compiler = gatherix::ptx_compiler().unwrap_or("unknown");
+            println!("The gpu:: tests ran on {name}, with PTX from {compiler}.");
+        }
+        Err(why) => println!("SKIPPED every gpu:: test. {why}"),
+    }
+    conclusion.exit_code()
+}

@@ -1,0 +1,70 @@
+//! What the emulator sees of the launch plans.
+
+use gatherix::*;
+use gatherix_kernels::Kernel::{self, *};
+
+use crate::support::{On, defaults, tests};
+
+fn launched<T>(on: &On, call: Result<T>) -> Vec<Kernel> {
+    on.settle(call).map(drop).unwrap();
+    on.emulator.take_launched()
+}
+
+tests! {
+    EMULATOR: [
+        the_load_width_follows_row_size_and_alignment,
+        sixty_four_sources_take_one_launch,
+        an_operator_only_queues_its_work,
+    ]
+}
+
+fn the_load_width_follows_row_size_and_alignment(on: &On) -> Result<()> {
+    let (buffer, index) = (Tensor::<u8>::zeros(on, &[1000])?, Tensor::<i32>::zeros(on, &[300])?);
+    let mut seen = vec![];
+    for (width, [rows, scalars, cat]) in [
+        (1, [gather_rows_1, gather_scalars_1, gather_cat_1]),
+        (2, [gather_rows_2, gather_scalars_2, gather_cat_2]),
+        (4, [gather_rows_4, gather_scalars_4, gather_cat_4]),
+        (8, [gather_rows_8, gather_scalars_8, gather_cat_8]),
+        (16, [gather_rows_16, gather_scalars_16, gather_cat_16]),
+    ] {
+        let table = |bytes: usize, stride: usize, offset| {
+            buffer.view().with_strides(&[2, bytes], &[stride as isize, 1], offset).unwrap()
+        };
+        let select = |table| launched(on, index_select(on, table, 0, &index, defaults()));
+        assert_eq!(select(table(3 * width, 64, 0)), [rows], "by the row's size");
+        assert_eq!(select(table(32, 32 + width, 0)), [rows], "by the stride");
+        assert_eq!(select(table(32, 32, width)), [rows], "by the address");
+        assert_eq!(select(table(width, width, 0)), [scalars]);
+        let sources = [table(32, 32, 0), table(3 * width, 64, 0)];
+        assert_eq!(launched(on, index_select_cat(on, sources, [&index; 2], defaults())), [cat]);
+        seen.extend([rows, scalars, cat]);
+    }
+    let no_columns = Tensor::<u8>::zeros(on, &[1, 0])?;
+    seen.extend(launched(on, index_select(on, &no_columns, 0, &index, defaults())));
+    assert!(Kernel::ALL.iter().all(|kernel| seen.contains(kernel)), "a kernel is never chosen");
+    Ok(())
+}
+
+fn sixty_four_sources_take_one_launch(on: &On) -> Result<()> {
+    // Among them are sources without rows, without columns and without entries.
+    let table =
+        |number: usize| Tensor::<f32>::zeros(on, &[number % 5, 2, 2 * (number % 3)]).unwrap();
+    let tables: Vec<_> = (0..128).map(table).collect();
+    let indices: Vec<_> = (0..128).map(|number| on.list(&vec![0; number % 7])).collect();
+    let options = defaults().bounds(Bounds::Fill).fill(1.5);
+    for (sources, launches) in [(64, 1), (128, 2)] {
+        let call = index_select_cat(on, &tables[..sources], &indices[..sources], options);
+        assert_eq!(launched(on, call), vec![gather_cat_16; launches]);
+    }
+    Ok(())
+}
+
+fn an_operator_only_queues_its_work(on: &On) -> Result<()> {
+    let (table, index) = (on.list(&[1, 2]), on.list(&[1]));
+    let call = index_select(on, &table, 0, &index, defaults());
+    on.poll()?;
+    assert_eq!(on.emulator.take_launched(), []);
+    assert_eq!(launched(on, call), [gather_rows_4]);
+    Ok(())
+}
