@@ -1,0 +1,57 @@
+//! Times the benchmark workloads on the GPU. `docs/performance.md` describes the method.
+
+mod rulebook;
+mod timer;
+mod workloads;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use fastrand::Rng;
+
+use timer::Timer;
+use workloads::{Inputs, WORKLOADS};
+
+#[derive(Parser)]
+#[command(name = "bench", about = "Times the benchmark workloads on the GPU.")]
+struct Arguments {
+    /// Run only the workloads whose names start with one of these, such as `select/`
+    prefixes: Vec<String>,
+    /// The point cloud of `conv/gather`: an .npy file of f32 [n, 3], in metres [default: generated]
+    #[arg(long)]
+    points: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    gatherix_tools::exit(run(&Arguments::parse()))
+}
+
+fn run(Arguments { prefixes, points }: &Arguments) -> Result<()> {
+    let names: Vec<_> = WORKLOADS.iter().map(|(name, _)| *name).collect();
+    for prefix in prefixes {
+        let known = names.iter().any(|name| name.starts_with(prefix));
+        ensure!(known, "no workload starts with {prefix:?}; there are {}", names.join(", "));
+    }
+    let points = points.as_deref().map(rulebook::read_points).transpose()?;
+    let mut timer = Timer::new()?;
+    let stream = timer.stream().clone();
+    let bytes_per_us = timer.copy_bandwidth()?;
+    let (card, compiler) = (stream.device_name(), gatherix::ptx_compiler()?);
+    println!("{card}, copy {:.0} GB/s, PTX from {compiler}", bytes_per_us / 1e3);
+    println!("{:24} {:>9} {:>9} {:>8}", "workload", "time µs", "floor µs", "of copy");
+
+    for (name, build) in WORKLOADS {
+        if prefixes.is_empty() || prefixes.iter().any(|prefix| name.starts_with(prefix)) {
+            let mut inputs =
+                Inputs { stream: &stream, rng: Rng::with_seed(0), points: points.as_deref() };
+            let mut workload = build(&mut inputs)?;
+            let time = timer.median_us(|| Ok((workload.call)(&stream)?))?;
+            let floor = workload.least_bytes as f64 / bytes_per_us;
+            let row = format!("{name:24} {time:9.1} {floor:9.1} {:7.0}%", 100.0 * floor / time);
+            println!("{}", format!("{row}  {}", workload.note).trim_end());
+        }
+    }
+    Ok(())
+}

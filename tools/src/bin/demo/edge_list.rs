@@ -1,0 +1,221 @@
+//! Reads edge lists as people save them.
+//!
+//! An edge is a line with two whole numbers, parted by white space, commas, semicolons or bars.
+//! Other columns are ignored, but every edge must have as many. Lines of text before the first edge
+//! are a title or a header, which may say which columns hold the ids. `#` and `%` begin comments.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// Pairs of column names that graph tools write.
+const ID_COLUMNS: [[&str; 2]; 4] =
+    [["source", "target"], ["src", "dst"], ["from", "to"], ["source", "destination"]];
+
+pub fn read(path: &Path) -> Result<Vec<[i128; 2]>> {
+    parse(&encoding_rs::UTF_8.decode(&std::fs::read(path)?).0)
+}
+
+/// What the first edge settles for the rest.
+struct Format {
+    first_line: usize,
+    delimiter: Option<u8>,
+    fields: usize,
+    id_columns: [usize; 2],
+}
+
+fn parse(text: &str) -> Result<Vec<[i128; 2]>> {
+    ensure!(!text.contains('\0'), "this is not a text file; unpack or export it first");
+    let text = text.replace("\r\n", "\n");
+    let is_blank = |line: &str| line.chars().all(|c| c.is_whitespace() || ",;\"".contains(c));
+    let mut lines = (1..)
+        .zip(text.split(['\n', '\r']).map(without_comment))
+        .filter(|(_, line)| !is_blank(line))
+        .peekable();
+
+    let mut header = None;
+    let format = loop {
+        let Some(&(number, line)) = lines.peek() else {
+            bail!(match header {
+                Some((number, line)) => format!(
+                    "there are no edges: node ids must be whole numbers, but line {number} is {line:?}"
+                ),
+                None => "there are no edges".into(),
+            });
+        };
+        match Format::of(number, line, header.map(|(_, line)| line))? {
+            Some(format) => break format,
+            None => header = lines.next(),
+        }
+    };
+    lines
+        .map(|(number, line)| format.edge(line).with_context(|| format!("line {number}")))
+        .collect()
+}
+
+impl Format {
+    /// The format of `line`, or `None` if it is text and no edge, not even a faulty one.
+    fn of(first_line: usize, line: &str, header: Option<&str>) -> Result<Option<Self>> {
+        // The mark that parts the first two fields; a later one may be a decimal comma.
+        let start = line.trim_start();
+        let after_first = match start.strip_prefix('"') {
+            Some(quoted) => quoted.split_once('"').map_or("", |(_, rest)| rest),
+            None => start.trim_start_matches(|c: char| !c.is_whitespace() && !",;|".contains(c)),
+        };
+        let delimiter =
+            after_first.trim_start_matches(' ').bytes().next().filter(|mark| b",;|".contains(mark));
+
+        let fields = split(line, delimiter)?;
+        let names = header.map(|line| split(&line.to_lowercase(), delimiter)).transpose()?;
+        let names = names.unwrap_or_default();
+        let column = |name: &str| names.iter().position(|each| each == name);
+        let named = ID_COLUMNS.iter().find_map(|[from, to]| Some([column(from)?, column(to)?]));
+        // A data frame's row numbers stand in a first column that has no name.
+        let first = usize::from(names.first().is_some_and(String::is_empty));
+        let id_columns =
+            named.filter(|_| names.len() == fields.len()).unwrap_or([first, first + 1]);
+
+        let is_number =
+            |at: usize| fields.get(at).is_some_and(|field| field.parse::<f64>().is_ok());
+        let is_edge = is_number(id_columns[0]) || (fields.len() == 2 && is_number(1));
+        let is_header =
+            fields.first().is_some_and(String::is_empty) && header.is_none() && fields.len() > 2;
+        Ok((is_edge && !is_header).then_some(Self {
+            first_line,
+            delimiter,
+            fields: fields.len(),
+            id_columns,
+        }))
+    }
+
+    fn edge(&self, line: &str) -> Result<[i128; 2]> {
+        let fields = split(line, self.delimiter)?;
+        let [Some(from), Some(to)] = self.id_columns.map(|column| fields.get(column)) else {
+            bail!("an edge needs two node ids, but this is {:?}", line.trim());
+        };
+        let edge = [node_id(from)?, node_id(to)?];
+        let Self { first_line, fields: expected, .. } = self;
+        let found = fields.len();
+        ensure!(
+            found == *expected,
+            "there are {found} columns, but line {first_line} has {expected}"
+        );
+        Ok(edge)
+    }
+}
+
+/// A mark in the middle of a field, as in `12%`, begins no comment.
+fn without_comment(line: &str) -> &str {
+    let begins_comment = |&(at, _): &(usize, &str)| {
+        let before = &line[..at];
+        (at == 0 || before.ends_with(char::is_whitespace))
+            && before.matches('"').count().is_multiple_of(2)
+    };
+    line.match_indices(['#', '%']).find(begins_comment).map_or(line, |(at, _)| &line[..at])
+}
+
+fn split(line: &str, delimiter: Option<u8>) -> Result<Vec<String>> {
+    let clean = |field: &str| field.trim().trim_matches('"').to_owned();
+    Ok(match delimiter {
+        None => line.split_whitespace().map(clean).collect(),
+        Some(mark) if !line.contains('"') => line.split(char::from(mark)).map(clean).collect(),
+        Some(mark) => {
+            let mut reader = csv::ReaderBuilder::new().delimiter(mark).from_reader(line.as_bytes());
+            reader.headers()?.iter().map(clean).collect()
+        }
+    })
+}
+
+/// Also takes the ways in which numeric tools write a whole number, `35.0` and `3.500e+01`, unless
+/// they may hide another: `1.000` may be a thousand, and `1.05E+06` has lost digits.
+fn node_id(field: &str) -> Result<i128> {
+    if let Ok(id) = field.strip_suffix(".0").unwrap_or(field).parse() {
+        return Ok(id);
+    }
+    if let (Ok(value), Some((mantissa, _))) = (field.parse::<f64>(), field.split_once(['e', 'E']))
+        && value.fract() == 0.0
+    {
+        let digits =
+            mantissa.matches(|c: char| c.is_ascii_digit()).count().min(f64::DIGITS as usize);
+        ensure!(
+            value.abs() < 10f64.powi(digits as i32),
+            "the node id {field:?} has been rounded; save the ids as whole numbers"
+        );
+        return Ok(value as i128);
+    }
+    bail!("the node id {field:?} is not a whole number")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EDGES: [[i128; 2]; 2] = [[35, 1033], [7, 35]];
+
+    #[test]
+    fn every_way_of_saving_gives_the_same_edges() {
+        for text in [
+            "35 1033\n7 35\n",
+            "35\t1033\r\n7\t35",
+            "35 1033\r7 35\r",
+            "  35   1033 \n\n\t7 \t35\n \n",
+            "35,1033\n7,35\n,\n",
+            "35, 1033\n7, 35\n",
+            "35;1033;0,5\n7;35;2\n",
+            "35\t1033\t0,5\n7\t35\t2\n",
+            "35 | 1033\n7 | 35\n",
+            "35,1033,\n7,35,\n",
+            "# Nodes: 3 Edges: 2\n# FromNodeId\tToNodeId\n35\t1033 # cited twice\n% note\n7\t35\n",
+            "Citations of 2024\n\nciting paper,cited paper\n35,1033\n7,35\n",
+            "\"a\",\"b\",\"note\"\n\"35\",\"1033\",\"one, #2\"\n\"7\",\"35\",\"\"\n",
+            ",a,b\n0,35,1033\n1,7,35\n",
+            ",0,1\n0,35,1033\n1,7,35\n",
+            "Id,Target,Source\ne0,1033,35\ne1,35,7\n",
+            "35.0 1033.0\n7.000000000000000000e+00 3.500000000000000000e+01\n",
+        ] {
+            assert_eq!(parse(text).unwrap(), EDGES, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn byte_order_marks_and_other_encodings() {
+        let text = "\u{feff}35,1033\r\n7,35\r\n";
+        let utf_16 = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.into(), utf_16, b"# r\xE9seau\n35 1033\n7 35".to_vec()] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, bytes).unwrap();
+            assert_eq!(read(file.path()).unwrap(), EDGES);
+        }
+    }
+
+    #[test]
+    fn ids_keep_every_digit() {
+        assert_eq!(parse("18446744073709551615 -3").unwrap(), [[u64::MAX.into(), -3]]);
+    }
+
+    #[test]
+    fn a_bad_line_gets_its_number_and_the_cause() {
+        for (text, message) in [
+            ("1 2\n\n# note\n3 x\n", "line 4: the node id \"x\" is not a whole number"),
+            ("1 x\n3 4\n", "line 1: the node id \"x\" is not a whole number"),
+            ("x 2\n3 4\n", "line 1: the node id \"x\" is not a whole number"),
+            ("1 2\r\n3\r\n", "line 2: an edge needs two node ids, but this is \"3\""),
+            ("1,2\n3,\n", "line 2: the node id \"\" is not a whole number"),
+            ("1 2\n1.000 4\n", "line 2: the node id \"1.000\" is not a whole number"),
+            ("1,2\n1,033,4\n", "line 2: there are 3 columns, but line 1 has 2"),
+            ("%%MatrixMarket\n3 3 1\n1 2\n", "line 3: there are 2 columns, but line 2 has 3"),
+            (
+                "1,1.05E+06\n",
+                "line 1: the node id \"1.05E+06\" has been rounded; save the ids as whole numbers",
+            ),
+            (
+                "ann bob\n",
+                "there are no edges: node ids must be whole numbers, but line 1 is \"ann bob\"",
+            ),
+            ("# nothing\n", "there are no edges"),
+            ("\u{1f}\u{8b}\0\0", "this is not a text file; unpack or export it first"),
+        ] {
+            assert_eq!(format!("{:#}", parse(text).unwrap_err()), message, "{text:?}");
+        }
+    }
+}
