@@ -63,7 +63,7 @@ macro_rules! catalog {
             pub unsafe fn emulate(self, params: &[u8]) {
                 match self {
                     // SAFETY: passed on to the caller.
-                    $(Kernel::$name => unsafe { arch::emulated::enter::<$params>(params, $body) },)*
+                    $(Kernel::$name => unsafe { arch::emulated::run_thread::<$params>(params, $body) },)*
                 }
             }
         }

@@ -6,9 +6,10 @@
 //! Nothing here is a stable interface; it changes in step with the `gatherix` crate.
 
 #![no_std]
+#![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch))]
 #![cfg_attr(
-    target_arch = "nvptx64",
-    feature(abi_ptx, asm_experimental_arch, link_llvm_intrinsics, stdarch_nvptx),
+    all(target_arch = "nvptx64", not(feature = "rust-cuda")),
+    feature(abi_ptx, link_llvm_intrinsics, stdarch_nvptx),
     allow(internal_features)
 )]
 

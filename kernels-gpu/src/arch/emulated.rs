@@ -52,13 +52,25 @@ fn machine() -> Rc<dyn Machine> {
 }
 
 /// The emulator dispatches through `Kernel::emulate`, so there is no entry point to define.
+#[cfg(not(feature = "rust-cuda"))]
 macro_rules! entry {
     ($($unused:tt)*) => {};
 }
+#[cfg(not(feature = "rust-cuda"))]
 pub(crate) use entry;
 
+/// The body of an entry point that is only type-checked.
+#[allow(unused_macros)]
+macro_rules! enter {
+    ($name:ident, $params:ident, $shared:expr, $body:expr) => {
+        // SAFETY: whoever calls an entry point takes on the obligations of `$body`.
+        unsafe { $crate::arch::emulated::run_thread(bytemuck::bytes_of(&$params), $body) }
+    };
+}
+pub(crate) use enter;
+
 /// Runs one thread of `body`. `params` must be the bytes of a `P`, aligned as one.
-pub unsafe fn enter<P: Pod>(params: &[u8], body: unsafe fn(Params<P>, Shared)) {
+pub unsafe fn run_thread<P: Pod>(params: &[u8], body: unsafe fn(Params<P>, Shared)) {
     let address = params.as_ptr().expose_provenance() as u64;
     // SAFETY: `address` is that of the parameter; the rest is passed on to the caller.
     unsafe { body(Params::new(bytemuck::from_bytes(params), address), Shared::at(0)) }
@@ -127,7 +139,7 @@ impl Word for u64 {}
 impl Word for Quad {}
 
 pub(super) unsafe fn load_param<T: Pod>(address: u64) -> T {
-    // SAFETY: the caller vouches for a `T` within the parameter, whose provenance `enter` exposed.
+    // SAFETY: the caller vouches for a `T` within the parameter, which `run_thread` exposed.
     unsafe { ptr::with_exposed_provenance::<T>(address as usize).read() }
 }
 

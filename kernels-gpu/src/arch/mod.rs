@@ -4,8 +4,11 @@
 //!
 //! | Half | On the GPU | On the host |
 //! |---|---|---|
-//! | `threads`: entry points, ids, barriers | `nvptx` | [`emulated`] |
-//! | `memory`: loads, stores, atomics | `ptx`, one instruction at a time | [`emulated`] |
+//! | `threads`: entry points, ids, barriers | `nvptx` or `rust_cuda` | `emulated` |
+//! | `memory`: loads, stores, atomics | `ptx`, one instruction at a time | `emulated` |
+//!
+//! The released `cuda_std` compiles only for the host. CI therefore type-checks `rust_cuda` there,
+//! beside the emulated memory; that pairing is never run.
 
 use core::{marker::PhantomData, ops::Deref};
 
@@ -14,25 +17,35 @@ use bytemuck::{Pod, Zeroable};
 use crate::params::List;
 
 cfg_select! {
+    feature = "rust-cuda" => {
+        mod rust_cuda;
+        use rust_cuda as threads;
+    }
     target_arch = "nvptx64" => {
         mod nvptx;
-        mod ptx;
         use nvptx as threads;
+    }
+    _ => {
+        use emulated as threads;
+    }
+}
+
+cfg_select! {
+    target_arch = "nvptx64" => {
+        mod ptx;
         use ptx as memory;
     }
     _ => {
         pub mod emulated;
-        use emulated as threads;
         use emulated as memory;
     }
 }
 
 pub use memory::{Word, atomic_swap, mul_high_32, mul_high_64, publish};
-pub(crate) use threads::entry;
 pub use threads::{barrier, barrier_or, block_id, thread_id};
 
-#[cfg(target_arch = "nvptx64")]
-pub(crate) use ptx::enter;
+#[allow(unused_imports, reason = "the emulator has no entry points")]
+pub(crate) use {memory::enter, threads::entry};
 
 /// One byte of memory, held in the low bits of a register. A `u8` would make the compiler mask it
 /// right after the load, and so wait for each load in turn.

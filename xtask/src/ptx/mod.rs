@@ -2,6 +2,7 @@
 
 mod inspect;
 mod nvptx;
+mod nvvm;
 mod split;
 
 use std::collections::BTreeMap;
@@ -15,9 +16,22 @@ use xshell::Shell;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Write nothing; fail if the committed PTX is stale
+    /// Write nothing; fail if the PTX that is there is stale
     #[arg(long)]
     check: bool,
+    /// The compiler
+    #[arg(long, value_enum, default_value = "nvptx")]
+    backend: Backend,
+    #[command(flatten)]
+    nvvm: nvvm::Options,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Backend {
+    /// rustc's own back end; writes the committed PTX in host/ptx
+    Nvptx,
+    /// rust-cuda; writes target/nvvm/ptx, for GATHERIX_PTX_DIR to name
+    Nvvm,
 }
 
 /// What a compiler made of the kernel crate.
@@ -30,7 +44,10 @@ struct Compiled {
 type Files = BTreeMap<String, String>;
 
 pub fn build(shell: &Shell, options: &Options) -> Result<()> {
-    let compiled = nvptx::compile(shell)?;
+    let (compiled, folder) = match options.backend {
+        Backend::Nvptx => (nvptx::compile(shell)?, "host/ptx"),
+        Backend::Nvvm => (nvvm::compile(shell, &options.nvvm)?, "target/nvvm/ptx"),
+    };
     let kernels = split::kernels(&compiled.ptx)?;
     inspect::assemble(shell, &kernels)?;
 
@@ -38,9 +55,11 @@ pub fn build(shell: &Shell, options: &Options) -> Result<()> {
         kernels.iter().map(|(name, text)| (format!("{name}.ptx"), text.clone())).collect();
     let manifest = format!("compiler: {}\nsources: {}\n", compiled.compiler, hash_sources()?);
     files.insert("manifest.txt".into(), manifest);
-    files.insert("embedded.rs".into(), embedding_code(kernels.keys())?);
+    if options.backend == Backend::Nvptx {
+        files.insert("embedded.rs".into(), embedding_code(kernels.keys())?);
+    }
 
-    let folder = crate::root().join("host/ptx");
+    let folder = crate::root().join(folder);
     if options.check { check(shell, &folder, &files) } else { write(shell, &folder, &files) }
 }
 
@@ -88,8 +107,8 @@ fn differences<'a>(old: &'a Files, new: &'a Files) -> Vec<&'a str> {
 fn check(shell: &Shell, folder: &Path, files: &Files) -> Result<()> {
     let old = read(shell, folder)?;
     let stale = differences(&old, files).join(", ");
-    ensure!(stale.is_empty(), "the committed PTX is stale ({stale}); run `cargo xtask build-ptx`");
-    println!("the committed PTX is up to date");
+    ensure!(stale.is_empty(), "the PTX is stale ({stale}); run `cargo xtask build-ptx`");
+    println!("{} is up to date", folder.display());
     Ok(())
 }
 
