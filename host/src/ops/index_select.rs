@@ -18,7 +18,8 @@ const OPERATOR: Operator = Operator::IndexSelect;
 /// let input = Tensor::from_vec(&stream, vec![1, 2, 3, 4, 5, 6], &[2, 3])?;
 /// let index = Tensor::from_vec(&stream, vec![-1i64, 0], &[2])?;
 ///
-/// let columns = index_select(&stream, &input, 1, &index, GatherOptions::new().bounds(Bounds::Wrap))?;
+/// let wrap = GatherOptions::new().bounds(Bounds::Wrap);
+/// let columns = index_select(&stream, &input, 1, &index, wrap)?;
 /// assert_eq!(columns.to_vec(&stream)?, [3, 1, 6, 4]);
 ///
 /// // By default -1 is an error: from the call on the CPU, from the download on a GPU.

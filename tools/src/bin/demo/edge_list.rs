@@ -12,6 +12,10 @@ use anyhow::{Context, Result, bail, ensure};
 const ID_COLUMNS: [[&str; 2]; 4] =
     [["source", "target"], ["src", "dst"], ["from", "to"], ["source", "destination"]];
 
+/// Cells that look like comments, but stand where an id should.
+const SPREADSHEET_ERRORS: [&str; 7] =
+    ["#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"];
+
 pub fn read(path: &Path) -> Result<Vec<[i128; 2]>> {
     parse(&encoding_rs::UTF_8.decode(&std::fs::read(path)?).0)
 }
@@ -36,12 +40,8 @@ fn parse(text: &str) -> Result<Vec<[i128; 2]>> {
     let mut header = None;
     let format = loop {
         let Some(&(number, line)) = lines.peek() else {
-            bail!(match header {
-                Some((number, line)) => format!(
-                    "there are no edges: node ids must be whole numbers, but line {number} is {line:?}"
-                ),
-                None => "there are no edges".into(),
-            });
+            let (number, line) = header.context("there are no edges")?;
+            bail!("there are no edges with whole numbers for ids; line {number} is {line:?}");
         };
         match Format::of(number, line, header.map(|(_, line)| line))? {
             Some(format) => break format,
@@ -56,15 +56,7 @@ fn parse(text: &str) -> Result<Vec<[i128; 2]>> {
 impl Format {
     /// The format of `line`, or `None` if it is text and no edge, not even a faulty one.
     fn of(first_line: usize, line: &str, header: Option<&str>) -> Result<Option<Self>> {
-        // The mark that parts the first two fields; a later one may be a decimal comma.
-        let start = line.trim_start();
-        let after_first = match start.strip_prefix('"') {
-            Some(quoted) => quoted.split_once('"').map_or("", |(_, rest)| rest),
-            None => start.trim_start_matches(|c: char| !c.is_whitespace() && !",;|".contains(c)),
-        };
-        let delimiter =
-            after_first.trim_start_matches(' ').bytes().next().filter(|mark| b",;|".contains(mark));
-
+        let delimiter = delimiter_of(line);
         let fields = split(line, delimiter)?;
         let names = header.map(|line| split(&line.to_lowercase(), delimiter)).transpose()?;
         let names = names.unwrap_or_default();
@@ -75,17 +67,17 @@ impl Format {
         let id_columns =
             named.filter(|_| names.len() == fields.len()).unwrap_or([first, first + 1]);
 
-        let is_number =
-            |at: usize| fields.get(at).is_some_and(|field| field.parse::<f64>().is_ok());
-        let is_edge = is_number(id_columns[0]) || (fields.len() == 2 && is_number(1));
+        let is_number = |field: &str| field.trim().parse::<f64>().is_ok();
+        // With a number in its second cell, a line is an edge whose first id has been spoilt.
+        let second_cell = line.split(['\t', ',', ';', '|']).nth(1);
+        let is_edge = fields.get(id_columns[0]).is_some_and(|field| is_number(field))
+            || second_cell.is_some_and(is_number)
+            || matches!(&fields[..], [_, second] if is_number(second));
+        // A data frame may have numbers for column names.
         let is_header =
-            fields.first().is_some_and(String::is_empty) && header.is_none() && fields.len() > 2;
-        Ok((is_edge && !is_header).then_some(Self {
-            first_line,
-            delimiter,
-            fields: fields.len(),
-            id_columns,
-        }))
+            header.is_none() && matches!(&fields[..], [first, _, _, ..] if first.is_empty());
+        let format = Self { first_line, delimiter, fields: fields.len(), id_columns };
+        Ok((is_edge && !is_header).then_some(format))
     }
 
     fn edge(&self, line: &str) -> Result<[i128; 2]> {
@@ -104,12 +96,24 @@ impl Format {
     }
 }
 
+/// The mark that parts the first two fields, or `None` for white space. A later mark may be a
+/// decimal comma.
+fn delimiter_of(line: &str) -> Option<u8> {
+    let line = line.trim_start();
+    let after_first = match line.strip_prefix('"') {
+        Some(quoted) => quoted.split_once('"').map_or("", |(_, rest)| rest),
+        None => line.trim_start_matches(|c: char| !c.is_whitespace() && !",;|".contains(c)),
+    };
+    after_first.trim_start_matches(' ').bytes().next().filter(|mark| b",;|".contains(mark))
+}
+
 /// A mark in the middle of a field, as in `12%`, begins no comment.
 fn without_comment(line: &str) -> &str {
     let begins_comment = |&(at, _): &(usize, &str)| {
         let before = &line[..at];
         (at == 0 || before.ends_with(char::is_whitespace))
             && before.matches('"').count().is_multiple_of(2)
+            && !SPREADSHEET_ERRORS.iter().any(|cell| line[at..].starts_with(cell))
     };
     line.match_indices(['#', '%']).find(begins_comment).map_or(line, |(at, _)| &line[..at])
 }
@@ -199,6 +203,8 @@ mod tests {
             ("1 2\n\n# note\n3 x\n", "line 4: the node id \"x\" is not a whole number"),
             ("1 x\n3 4\n", "line 1: the node id \"x\" is not a whole number"),
             ("x 2\n3 4\n", "line 1: the node id \"x\" is not a whole number"),
+            ("ca. 1\t2\n3\t4\n", "line 1: the node id \"ca.\" is not a whole number"),
+            ("1,2\n#N/A,4\n", "line 2: the node id \"#N/A\" is not a whole number"),
             ("1 2\r\n3\r\n", "line 2: an edge needs two node ids, but this is \"3\""),
             ("1,2\n3,\n", "line 2: the node id \"\" is not a whole number"),
             ("1 2\n1.000 4\n", "line 2: the node id \"1.000\" is not a whole number"),
@@ -208,10 +214,7 @@ mod tests {
                 "1,1.05E+06\n",
                 "line 1: the node id \"1.05E+06\" has been rounded; save the ids as whole numbers",
             ),
-            (
-                "ann bob\n",
-                "there are no edges: node ids must be whole numbers, but line 1 is \"ann bob\"",
-            ),
+            ("ann bob\n", "there are no edges with whole numbers for ids; line 1 is \"ann bob\""),
             ("# nothing\n", "there are no edges"),
             ("\u{1f}\u{8b}\0\0", "this is not a text file; unpack or export it first"),
         ] {
