@@ -114,6 +114,7 @@ impl Planner<'_> {
         let chunk_entries = scalars_depth(lane.bytes()) * BLOCK_THREADS as usize;
         let chunks = entries.extent.div_ceil(chunk_entries) as u64;
         let slabs_per_block = tuning::slabs_per_block(chunks * slabs.extent as u64, self.target);
+        let slab_bytes = walk.rows.saturating_mul(walk.row_stride.unsigned_abs());
         let params = ScalarsParams {
             chunks: Divisor::new(chunks),
             index: self.lookup(walk).index,
@@ -123,11 +124,17 @@ impl Planner<'_> {
             out_stride: entries.out_stride as i64,
             slabs: slabs.extent as u64,
             slabs_per_block,
+            whole_lines: tuning::wants_whole_lines(slab_bytes, chunk_entries.min(entries.extent))
+                .into(),
             slab_table_stride: slabs.table_stride as i64,
             slab_out_stride: slabs.out_stride as i64,
             fill,
             reporter: self.reporter(source),
         };
-        self.push(lane.kernel(SCALARS), chunks * params.slabs.div_ceil(slabs_per_block), &params)
+        self.push(
+            lane.kernel(SCALARS),
+            chunks * params.slabs.div_ceil(slabs_per_block.into()),
+            &params,
+        )
     }
 }

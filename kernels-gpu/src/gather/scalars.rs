@@ -35,16 +35,24 @@ pub(crate) unsafe fn scalars<W: Word, const DEPTH: usize>(params: Params<Scalars
 
     let first_out = offset(params.out, first, params.out_stride);
     let remaining = index.len.saturating_sub(first).min(u32::MAX.into()) as u32;
-    let mut slab = group * params.slabs_per_block;
-    let end = (slab + params.slabs_per_block).min(params.slabs);
+    let mut slab = group * u64::from(params.slabs_per_block);
+    let end = (slab + u64::from(params.slabs_per_block)).min(params.slabs);
     while slab < end {
         let skip = offset(0, slab, params.slab_table_stride);
         let mut out = offset(first_out, slab, params.slab_out_stride);
         let mut lanes = [W::zeroed(); DEPTH];
-        unrolled!(step in DEPTH => {
-            // SAFETY: the row and the slab are within the table.
-            lanes[step] = origins[step].lane(skip, &params.fill, |at| unsafe { W::load(at) });
-        });
+        // SAFETY: the rows and the slab are within the table.
+        unsafe {
+            if params.whole_lines != 0 {
+                unrolled!(step in DEPTH => {
+                    lanes[step] = origins[step].lane(skip, &params.fill, |at| W::load_line(at));
+                });
+            } else {
+                unrolled!(step in DEPTH => {
+                    lanes[step] = origins[step].lane(skip, &params.fill, |at| W::load(at));
+                });
+            }
+        }
         unrolled!(step in DEPTH => {
             if step as u32 * BLOCK_THREADS < remaining {
                 // SAFETY: the position and the slab are within the output.

@@ -92,25 +92,25 @@ impl Tile {
         let any_bad = unsafe { arch::barrier_or(bad) };
 
         let first = skew + thread;
-        let place = |step: usize| first + step as u32 * BLOCK_THREADS;
-        let skip = |step: usize| {
-            u64::from(first * lane_bytes) + step as u64 * u64::from(BLOCK_THREADS * lane_bytes)
-        };
+        let first_skip = u64::from(first * lane_bytes);
+        // Comparing one value with constants takes half the registers of a place for each step.
+        let remaining = end as i32 - first as i32;
+        let is_mine = |step: usize| remaining > step as i32 * BLOCK_THREADS as i32;
+        let run = |step: usize| self.span.quotient(first + step as u32 * BLOCK_THREADS);
+        let skip = |step: usize| first_skip + step as u64 * u64::from(BLOCK_THREADS * lane_bytes);
         let mut lanes = [W::zeroed(); MAX_UNROLL];
         unrolled!(step in max_tile_depth(W::BYTES) => {
-            if place(step) < end {
+            if is_mine(step) {
                 // SAFETY: the run was located before the barrier, and holds this place.
                 lanes[step] = unsafe {
-                    let origin = Origin(origins.get(self.span.quotient(place(step))));
-                    origin.lane(skip(step), fill, |address| W::load(address))
+                    Origin(origins.get(run(step))).lane(skip(step), fill, |at| W::load(at))
                 };
             }
         });
         unrolled!(step in max_tile_depth(W::BYTES) => {
-            if place(step) < end {
-                let run = self.span.quotient(place(step));
+            if is_mine(step) {
                 // SAFETY: as for the load.
-                unsafe { lanes[step].store(targets.get(run) + skip(step)) };
+                unsafe { lanes[step].store(targets.get(run(step)) + skip(step)) };
             }
         });
         any_bad

@@ -14,10 +14,14 @@ use super::{
 
 /// The greatest depth of a tile of `lane_bytes`-wide lanes. Narrow lanes need more loads to keep
 /// as many bytes in flight.
+///
+/// In µs on an H200: 16-byte lanes barely care (`select/512B` takes 266, 268 and 269 at depths 2, 3
+/// and 4), unless rows are found through `col` (`padded/256B`: 488, 457, 458). `select/odd-66B`, in
+/// 2-byte lanes, takes 371, 302 and 271 at depths 8, 12 and 16.
 #[inline(always)]
 pub const fn max_tile_depth(lane_bytes: u32) -> u32 {
     match lane_bytes {
-        16 => 4,
+        16 => 3,
         8 => 8,
         _ => 16,
     }
@@ -109,7 +113,9 @@ pub struct ScalarsParams {
     /// The number of slabs.
     pub slabs: u64,
     /// How many of them a block walks with its share of the index.
-    pub slabs_per_block: u64,
+    pub slabs_per_block: u32,
+    /// 1 if a load that misses should fetch its whole cache line, else 0.
+    pub whole_lines: u32,
     /// From one slab of the table to the next.
     pub slab_table_stride: i64,
     /// From one slab of the output to the next.
