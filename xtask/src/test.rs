@@ -8,7 +8,9 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     let cargo = env!("CARGO");
     // The workspace turns `cuda` on, so the default build needs a run of its own.
     cmd!(shell, "{cargo} test --package gatherix --doc -- {filter...}").run()?;
-    cmd!(shell, "{cargo} test --workspace --exclude gatherix-tests -- {filter...}").run()?;
+    let members =
+        ["--workspace", "--exclude=gatherix-tests", "--features=gatherix-kernels/emulated"];
+    cmd!(shell, "{cargo} test {members...} -- {filter...}").run()?;
     // Last, so that its account of what was skipped ends the output.
     cmd!(shell, "{cargo} test --package gatherix-tests --tests -- {filter...}").run()?;
     Ok(())
