@@ -93,9 +93,10 @@ impl Tile {
 
         let first = skew + thread;
         let first_skip = u64::from(first * lane_bytes);
-        // Comparing one value with constants takes half the registers of a place for each step.
-        let remaining = end as i32 - first as i32;
-        let is_mine = |step: usize| remaining > step as i32 * BLOCK_THREADS as i32;
+        // A bit for each step. Given comparisons instead, the compilers either keep a register for
+        // each, or see that one implies the next and copy every lane at every way out.
+        let steps = (1u32 << ((self.lanes + BLOCK_THREADS - 1 - thread) / BLOCK_THREADS)) - 1;
+        let is_mine = |step: usize| steps & (1 << step) != 0;
         let run = |step: usize| self.span.quotient(first + step as u32 * BLOCK_THREADS);
         let skip = |step: usize| first_skip + step as u64 * u64::from(BLOCK_THREADS * lane_bytes);
         let mut lanes = [W::zeroed(); MAX_UNROLL];
