@@ -22,5 +22,10 @@ pub(super) fn ptx(kernel: Kernel) -> &'static str {
         Kernel::gather_scalars_2 => include_str!("gather_scalars_2.ptx"),
         Kernel::gather_scalars_4 => include_str!("gather_scalars_4.ptx"),
         Kernel::gather_scalars_8 => include_str!("gather_scalars_8.ptx"),
+        Kernel::gather_small_1 => include_str!("gather_small_1.ptx"),
+        Kernel::gather_small_16 => include_str!("gather_small_16.ptx"),
+        Kernel::gather_small_2 => include_str!("gather_small_2.ptx"),
+        Kernel::gather_small_4 => include_str!("gather_small_4.ptx"),
+        Kernel::gather_small_8 => include_str!("gather_small_8.ptx"),
     }
 }

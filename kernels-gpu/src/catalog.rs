@@ -1,7 +1,9 @@
 //! The one list of kernels. It yields the device entry points, the names that the host loads and
 //! the emulator's dispatch.
 
-use crate::params::{BLOCK_THREADS, CatParams, CheckParams, RowsParams, ScalarsParams};
+use crate::params::{
+    BLOCK_THREADS, CatParams, CheckParams, RowsParams, ScalarsParams, SmallParams,
+};
 
 #[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
 use crate::{
@@ -63,7 +65,9 @@ macro_rules! catalog {
             pub unsafe fn emulate(self, params: &[u8]) {
                 match self {
                     // SAFETY: passed on to the caller.
-                    $(Kernel::$name => unsafe { arch::emulated::run_thread::<$params>(params, $body) },)*
+                    $(Kernel::$name => unsafe {
+                        arch::emulated::run_thread::<$params>(params, $body)
+                    },)*
                 }
             }
         }
@@ -89,6 +93,12 @@ catalog! {
     gather_scalars_4(ScalarsParams, shared = 0) => gather::scalars::<u32, { scalars_depth(4) }>;
     gather_scalars_8(ScalarsParams, shared = 0) => gather::scalars::<u64, { scalars_depth(8) }>;
     gather_scalars_16(ScalarsParams, shared = 0) => gather::scalars::<Quad, { scalars_depth(16) }>;
+
+    gather_small_1(SmallParams, shared = 0) => gather::small::<Byte>;
+    gather_small_2(SmallParams, shared = 0) => gather::small::<Half>;
+    gather_small_4(SmallParams, shared = 0) => gather::small::<u32>;
+    gather_small_8(SmallParams, shared = 0) => gather::small::<u64>;
+    gather_small_16(SmallParams, shared = 0) => gather::small::<Quad>;
 
     gather_cat_1(CatParams, shared = TILE_SHARED_BYTES) => gather::cat::<Byte>;
     gather_cat_2(CatParams, shared = TILE_SHARED_BYTES) => gather::cat::<Half>;

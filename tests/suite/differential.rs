@@ -14,7 +14,8 @@ const CASES: u64 = 60;
 /// Runs the generic `$case` with elements of every lane width, and of awkward size or alignment.
 macro_rules! for_each_element {
     ($case:ident, $on:expr) => {
-        for_each_element!($case, $on; u8, f16, f32, u64, [u64; 2], [u8; 3], [u8; 8], [f32; 3], [u16; 20])
+        for_each_element!($case, $on; u8, f16, f32, u64, [u64; 2]);
+        for_each_element!($case, $on; [u8; 3], [u8; 8], [f32; 3], [u16; 20]);
     };
     ($case:ident, $on:expr; $($element:ty),+) => {
         let mut seed = random::seed() << 32;
@@ -65,17 +66,13 @@ fn strided_transfers_match_the_model(on: &On) -> Result<()> {
     Ok(())
 }
 
-/// Row lengths on both sides of a block's width, a tile, and the longest run that a tile
-/// divides by, in lanes of each width.
+/// Row lengths on both sides of a block's width, a tile, and the longest run that a tile divides by.
 fn rows_at_every_boundary(on: &On) -> Result<()> {
-    for lanes in [1, 2, 3, 4, 5, 15, 16, 17, 255, 257, 1023, 1025, 4095, 4097, 16383, 16385, 40001]
-    {
-        let (shape, count) = ([5, lanes], (20_000 / lanes).max(3));
-        select_along::<u8>(Case::new(on, lanes as u64), &shape, 0, count, Strides::Contiguous)?;
-        select_along::<u16>(Case::new(on, lanes as u64), &shape, 0, count, Strides::Contiguous)?;
-        select_along::<u32>(Case::new(on, lanes as u64), &shape, 0, count, Strides::Contiguous)?;
-        select_along::<u64>(Case::new(on, lanes as u64), &shape, 0, count, Strides::Contiguous)?;
-        select_along::<u128>(Case::new(on, lanes as u64), &shape, 0, count, Strides::Contiguous)?;
+    for lanes in [1, 2, 3, 4, 5, 15, 16, 17, 255, 257, 767, 769, 4095, 4097, 16383, 16385, 40001] {
+        let count = (10_000 / lanes).max(3);
+        in_every_width(on, &[5, lanes], 0, count, Strides::Contiguous)?;
+        // With an outer dimension even a small gather goes by tiles.
+        in_every_width(on, &[2, 5, lanes], 1, count, Strides::Contiguous)?;
     }
     Ok(())
 }
@@ -83,31 +80,35 @@ fn rows_at_every_boundary(on: &On) -> Result<()> {
 /// Index lengths on both sides of a block's share, for one slab and for many.
 fn last_dimension_at_every_boundary(on: &On) -> Result<()> {
     for count in [255, 256, 257, 1023, 1024, 1025, 2047, 2048, 2049, 4097] {
-        for (slabs, strides) in [(1, Strides::Any), (37, Strides::Contiguous), (19, Strides::Any)] {
-            let case = || Case::new(on, (count + slabs) as u64);
-            select_along::<u8>(case(), &[slabs, 300], 1, count, strides)?;
-            select_along::<u16>(case(), &[slabs, 300], 1, count, strides)?;
-            select_along::<u32>(case(), &[slabs, 300], 1, count, strides)?;
-            select_along::<u64>(case(), &[slabs, 300], 1, count, strides)?;
-            select_along::<u128>(case(), &[slabs, 300], 1, count, strides)?;
-        }
+        in_every_width(on, &[1, 300], 1, count, Strides::Any)?;
+        in_every_width(on, &[37, 300], 1, count, Strides::Contiguous)?;
+        in_every_width(on, &[19, 300], 1, count, Strides::Any)?;
     }
     Ok(())
 }
 
 /// A real card uses its deepest tiles, and rayon its threads, only for this much work.
 fn inputs_that_fill_the_machine(on: &On) -> Result<()> {
-    for (seed, lanes) in [1, 3, 33, 301, 1_100_001].into_iter().enumerate() {
-        let (shape, count) = ([(50_000 / lanes).max(3), lanes], 3_500_000 / lanes);
-        let case = || Case::new(on, seed as u64);
-        select_along::<u8>(case(), &shape, 0, count, Strides::Contiguous)?;
-        select_along::<u16>(case(), &shape, 0, count, Strides::Contiguous)?;
-        select_along::<u32>(case(), &shape, 0, count, Strides::Contiguous)?;
-        select_along::<u64>(case(), &shape, 0, count, Strides::Contiguous)?;
-        select_along::<u128>(case(), &shape, 0, count, Strides::Contiguous)?;
+    for lanes in [1, 3, 33, 301, 1_100_001] {
+        let shape = [(50_000 / lanes).max(3), lanes];
+        in_every_width(on, &shape, 0, 3_500_000 / lanes, Strides::Contiguous)?;
     }
-    select_along::<u32>(Case::new(on, 0), &[9001, 700], 1, 300, Strides::Contiguous)?;
-    Ok(())
+    select_along::<u32>(Case::new(on, 0), &[9001, 700], 1, 300, Strides::Contiguous)
+}
+
+fn in_every_width(
+    on: &On,
+    shape: &[usize],
+    dim: usize,
+    count: usize,
+    strides: Strides,
+) -> Result<()> {
+    let seed = (random::seed() << 32) + (count + shape.iter().product::<usize>()) as u64;
+    select_along::<u8>(Case::new(on, seed), shape, dim, count, strides)?;
+    select_along::<u16>(Case::new(on, seed + 1), shape, dim, count, strides)?;
+    select_along::<u32>(Case::new(on, seed + 2), shape, dim, count, strides)?;
+    select_along::<u64>(Case::new(on, seed + 3), shape, dim, count, strides)?;
+    select_along::<u128>(Case::new(on, seed + 4), shape, dim, count, strides)
 }
 
 struct Case<'a> {

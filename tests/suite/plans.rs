@@ -19,14 +19,14 @@ tests! {
 }
 
 fn the_load_width_follows_row_size_and_alignment(on: &On) -> Result<()> {
-    let (buffer, index) = (Tensor::<u8>::zeros(on, &[1000])?, Tensor::<i32>::zeros(on, &[300])?);
+    let (buffer, index) = (Tensor::<u8>::zeros(on, &[1000])?, Tensor::<i32>::zeros(on, &[3000])?);
     let mut seen = vec![];
-    for (width, [rows, scalars, cat]) in [
-        (1, [gather_rows_1, gather_scalars_1, gather_cat_1]),
-        (2, [gather_rows_2, gather_scalars_2, gather_cat_2]),
-        (4, [gather_rows_4, gather_scalars_4, gather_cat_4]),
-        (8, [gather_rows_8, gather_scalars_8, gather_cat_8]),
-        (16, [gather_rows_16, gather_scalars_16, gather_cat_16]),
+    for (width, [rows, scalars, small, cat]) in [
+        (1, [gather_rows_1, gather_scalars_1, gather_small_1, gather_cat_1]),
+        (2, [gather_rows_2, gather_scalars_2, gather_small_2, gather_cat_2]),
+        (4, [gather_rows_4, gather_scalars_4, gather_small_4, gather_cat_4]),
+        (8, [gather_rows_8, gather_scalars_8, gather_small_8, gather_cat_8]),
+        (16, [gather_rows_16, gather_scalars_16, gather_small_16, gather_cat_16]),
     ] {
         let table = |bytes: usize, stride: usize, offset| {
             buffer.view().with_strides(&[2, bytes], &[stride as isize, 1], offset).unwrap()
@@ -36,9 +36,12 @@ fn the_load_width_follows_row_size_and_alignment(on: &On) -> Result<()> {
         assert_eq!(select(table(32, 32 + width, 0)), [rows], "by the stride");
         assert_eq!(select(table(32, 32, width)), [rows], "by the address");
         assert_eq!(select(table(width, width, 0)), [scalars]);
+        let few = index.view().narrow(0, 0, 5)?;
+        let call = index_select(on, table(3 * width, 64, 0), 0, few, defaults());
+        assert_eq!(launched(on, call), [small]);
         let sources = [table(32, 32, 0), table(3 * width, 64, 0)];
         assert_eq!(launched(on, index_select_cat(on, sources, [&index; 2], defaults())), [cat]);
-        seen.extend([rows, scalars, cat]);
+        seen.extend([rows, scalars, small, cat]);
     }
     let no_columns = Tensor::<u8>::zeros(on, &[1, 0])?;
     seen.extend(launched(on, index_select(on, &no_columns, 0, &index, defaults())));
@@ -65,6 +68,6 @@ fn an_operator_only_queues_its_work(on: &On) -> Result<()> {
     let call = index_select(on, &table, 0, &index, defaults());
     on.poll()?;
     assert_eq!(on.emulator.take_launched(), []);
-    assert_eq!(launched(on, call), [gather_rows_4]);
+    assert_eq!(launched(on, call), [gather_small_4]);
     Ok(())
 }

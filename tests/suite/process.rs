@@ -11,16 +11,16 @@ fn large_call_is_right(on: &On) -> Result<bool> {
 }
 
 /// Runs the test alone with a PTX folder of `manifest` and one kernel, and returns a call's error.
-fn error_with_ptx(on: &On, manifest: &str, gather_rows_4: &str) -> Option<Error> {
+fn error_with_ptx(on: &On, manifest: &str, gather_small_4: &str) -> Option<Error> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("manifest.txt"), manifest).unwrap();
-    std::fs::write(folder.path().join("gather_rows_4.ptx"), gather_rows_4).unwrap();
+    std::fs::write(folder.path().join("gather_small_4.ptx"), gather_small_4).unwrap();
     on.alone_with(&[("GATHERIX_PTX_DIR", folder.path().as_os_str())])
         .then(|| index_select(on, &on.list(&[1]), 0, &on.list(&[0]), defaults()).unwrap_err())
 }
 
 const MANIFEST: &str = include_str!("../../host/ptx/manifest.txt");
-const PTX: &str = include_str!("../../host/ptx/gather_rows_4.ptx");
+const PTX: &str = include_str!("../../host/ptx/gather_small_4.ptx");
 
 tests! {
     CPU: [
@@ -86,7 +86,7 @@ fn gatherix_sync_makes_each_call_return_its_error(on: &On) -> Result<()> {
 fn ptx_newer_than_the_driver(on: &On) -> Result<()> {
     if let Some(error) = error_with_ptx(on, MANIFEST, &PTX.replace(".version 7.4", ".version 99.9"))
     {
-        let start = "index_select: the PTX of gather_rows_4 has version 99.9, which is newer than this driver";
+        let start = "index_select: the PTX of gather_small_4 has version 99.9, which is newer than this driver";
         assert!(
             error.kind() == ErrorKind::Driver && error.to_string().starts_with(start),
             "{error}"
@@ -98,7 +98,7 @@ fn ptx_newer_than_the_driver(on: &On) -> Result<()> {
 
 fn ptx_that_does_not_compile(on: &On) -> Result<()> {
     if let Some(error) = error_with_ptx(on, MANIFEST, &PTX.replace("ret;", "return;")) {
-        let start = "index_select: cannot load the kernel gather_rows_4: ";
+        let start = "index_select: cannot load the kernel gather_small_4: ";
         assert!(
             error.to_string().starts_with(start) && error.to_string().contains("INVALID_PTX"),
             "{error}"

@@ -13,6 +13,8 @@ pub enum Spread {
     Unique,
     /// Zipf's law with exponent 1; the popular rows lie anywhere.
     Zipf,
+    /// The same row every time.
+    OneRow,
 }
 
 impl Spread {
@@ -26,6 +28,7 @@ impl Spread {
         match self {
             Self::Uniform => (0..count).map(|_| rng.i64(0..rows as i64)).collect(),
             Self::Unique => shuffled_rows()[..count].to_vec(),
+            Self::OneRow => vec![rng.i64(0..rows as i64); count],
             Self::Zipf => {
                 let by_rank = shuffled_rows();
                 (0..count).map(|_| by_rank[(rows as f64).powf(rng.f64()) as usize - 1]).collect()

@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 use gatherix_kernels::Kernel::{self, *};
 use gatherix_kernels::params::{
     self, BLOCK_THREADS, CheckParams, Divisor, FillPattern, RowsParams, ScalarsParams,
-    SmallDivisor, scalars_depth,
+    SmallDivisor, SmallParams, scalars_depth,
 };
 
 use super::lanes::Lane;
@@ -16,6 +16,8 @@ const ROWS: [Kernel; 5] =
     [gather_rows_1, gather_rows_2, gather_rows_4, gather_rows_8, gather_rows_16];
 const SCALARS: [Kernel; 5] =
     [gather_scalars_1, gather_scalars_2, gather_scalars_4, gather_scalars_8, gather_scalars_16];
+const SMALL: [Kernel; 5] =
+    [gather_small_1, gather_small_2, gather_small_4, gather_small_8, gather_small_16];
 
 /// The launches that run `walks`. They are in the order of the walks, so that the first bad index
 /// to be reported is the first of the call.
@@ -61,17 +63,38 @@ impl Planner<'_> {
         lane: Lane,
         fill: FillPattern,
     ) -> Result<()> {
-        let inner = &walk.axes[0];
-        let scalars = lane.count_in(walk.run_bytes) == 1
-            && walk.col.is_none()
-            && walk.axes.len() <= 2
-            && inner.indexed
-            && inner.extent >= tuning::MIN_SCALAR_ENTRIES;
-        if scalars {
-            self.scalars(source, walk, lane, fill)
-        } else {
-            self.rows(source, walk, lane, fill)
-        }
+        let run_lanes = lane.count_in(walk.run_bytes);
+        let plan = match walk.axes[..] {
+            _ if walk.col.is_some() => Self::rows,
+            [entries] if tuning::is_small(run_lanes * entries.extent as u64, self.target) => {
+                Self::small
+            }
+            [entries] | [entries, _]
+                if run_lanes == 1
+                    && entries.indexed
+                    && entries.extent >= tuning::MIN_SCALAR_ENTRIES =>
+            {
+                Self::scalars
+            }
+            _ => Self::rows,
+        };
+        plan(self, source, walk, lane, fill)
+    }
+
+    fn small(&mut self, source: usize, walk: &Walk, lane: Lane, fill: FillPattern) -> Result<()> {
+        let (entries, run_lanes) = (&walk.axes[0], lane.count_in(walk.run_bytes));
+        let params = SmallParams {
+            run_lanes: Divisor::new(run_lanes),
+            index: self.lookup(walk).index,
+            table: walk.table.bits(),
+            row_stride: walk.row_stride as i64,
+            out: walk.out.bits(),
+            out_stride: entries.out_stride as i64,
+            fill,
+            reporter: self.reporter(source),
+        };
+        let blocks = (run_lanes * entries.extent as u64).div_ceil(BLOCK_THREADS.into());
+        self.push(lane.kernel(SMALL), blocks, &params)
     }
 
     fn rows(&mut self, source: usize, walk: &Walk, lane: Lane, fill: FillPattern) -> Result<()> {

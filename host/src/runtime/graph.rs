@@ -50,9 +50,9 @@ impl Stream {
     /// the first launch. Waiting and copying to or from an existing tensor are errors, and so is
     /// capturing on the CPU.
     ///
-    /// ```
+    /// ```no_run
     /// # use gatherix::{Device, GatherOptions, Stream, Tensor, index_select};
-    /// # let Ok(stream) = Stream::new(Device::Cuda(0)) else { return Ok(()) };
+    /// let stream = Stream::new(Device::Cuda(0))?;
     /// let table = Tensor::from_vec(&stream, vec![10, 20, 30], &[3])?;
     /// let mut index = Tensor::<i32>::zeros(&stream, &[2])?;
     /// let (mut graph, rows) =

@@ -184,7 +184,7 @@ impl Layout {
         Ok((layout, 0))
     }
 
-    /// This layout's one dimension, split into the shape of the contiguous `parts`, of equal length.
+    /// This layout's one dimension, split into the shape of the equally long, contiguous `parts`.
     pub(crate) fn unflatten(self, mut parts: Self) -> Derived {
         debug_assert!(self.rank == 1 && parts.is_contiguous() && parts.len() == self.len());
         if self.len() > 1 {

@@ -126,13 +126,23 @@ pub(super) unsafe fn load_param<T: Pod>(address: u64) -> T {
     unsafe {
         if size_of::<T>() == 4 {
             let word: u32;
-            asm!("ld.param.u32 {}, [{}];", out(reg32) word, in(reg64) address, options(pure, nomem, nostack));
+            asm!(
+                "ld.param.u32 {}, [{}];",
+                out(reg32) word,
+                in(reg64) address,
+                options(pure, nomem, nostack),
+            );
             place.cast::<u32>().write_unaligned(word);
         }
         crate::block::unrolled!(at in size_of::<T>() as u32 / 8 => {
             let word: u64;
             let from = address + 8 * at as u64;
-            asm!("ld.param.u64 {}, [{}];", out(reg64) word, in(reg64) from, options(pure, nomem, nostack));
+            asm!(
+                "ld.param.u64 {}, [{}];",
+                out(reg64) word,
+                in(reg64) from,
+                options(pure, nomem, nostack),
+            );
             place.cast::<u64>().add(at).write(word);
         });
     }
@@ -149,7 +159,13 @@ pub unsafe fn atomic_swap(address: u64, value: u32) -> u32 {
     let old;
     // SAFETY: passed on to the caller.
     unsafe {
-        asm!("atom.global.exch.b32 {}, [{}], {};", out(reg32) old, in(reg64) address, in(reg32) value, options(nostack));
+        asm!(
+            "atom.global.exch.b32 {}, [{}], {};",
+            out(reg32) old,
+            in(reg64) address,
+            in(reg32) value,
+            options(nostack),
+        );
     }
     old
 }
@@ -163,7 +179,12 @@ pub unsafe fn atomic_swap(address: u64, value: u32) -> u32 {
 pub unsafe fn publish(address: u64, value: u64) {
     // SAFETY: passed on to the caller.
     unsafe {
-        asm!("st.release.sys.global.u64 [{}], {};", in(reg64) address, in(reg64) value, options(nostack));
+        asm!(
+            "st.release.sys.global.u64 [{}], {};",
+            in(reg64) address,
+            in(reg64) value,
+            options(nostack),
+        );
     }
 }
 
@@ -173,7 +194,13 @@ pub fn mul_high_32(a: u32, b: u32) -> u32 {
     let high;
     // SAFETY: arithmetic on registers.
     unsafe {
-        asm!("mul.hi.u32 {}, {}, {};", out(reg32) high, in(reg32) a, in(reg32) b, options(pure, nomem, nostack));
+        asm!(
+            "mul.hi.u32 {}, {}, {};",
+            out(reg32) high,
+            in(reg32) a,
+            in(reg32) b,
+            options(pure, nomem, nostack),
+        );
     }
     high
 }
@@ -184,7 +211,13 @@ pub fn mul_high_64(a: u64, b: u64) -> u64 {
     let high;
     // SAFETY: arithmetic on registers.
     unsafe {
-        asm!("mul.hi.u64 {}, {}, {};", out(reg64) high, in(reg64) a, in(reg64) b, options(pure, nomem, nostack));
+        asm!(
+            "mul.hi.u64 {}, {}, {};",
+            out(reg64) high,
+            in(reg64) a,
+            in(reg64) b,
+            options(pure, nomem, nostack),
+        );
     }
     high
 }

@@ -5,6 +5,7 @@
 //! | [`rows`] | any shape and strides, directly or through `col` |
 //! | [`cat`] | many tables in one launch |
 //! | [`scalars`] | rows of a single lane, where looking up costs more than moving |
+//! | [`small`] | a selection of rows that does not fill the GPU |
 //! | [`check`] | an index whose rows are empty |
 //!
 //! Each kernel is unsafe in the same way: its parameters must describe memory that is valid for the
@@ -13,11 +14,13 @@
 mod cat;
 mod rows;
 mod scalars;
+mod small;
 mod tile;
 
 pub(crate) use cat::cat;
 pub(crate) use rows::rows;
 pub(crate) use scalars::scalars;
+pub(crate) use small::small;
 pub(crate) use tile::TILE_SHARED_BYTES;
 
 use crate::arch::{self, Params, Shared, Word};

@@ -126,6 +126,29 @@ pub struct ScalarsParams {
     pub reporter: Reporter,
 }
 
+/// Parameters of `gather_small`: `out[j] = table[index[j]]`, with fewer than 2^32 lanes in all.
+/// Each cache line of them costs time, so the fields stand in the order of their use.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct SmallParams {
+    /// Lanes in a row.
+    pub run_lanes: Divisor,
+    /// Finds the rows.
+    pub index: IndexList,
+    /// The table's first element.
+    pub table: u64,
+    /// From one table row to the next.
+    pub row_stride: i64,
+    /// The output's first element.
+    pub out: u64,
+    /// From one output row to the next.
+    pub out_stride: i64,
+    /// Written where the lookup yields no row.
+    pub fill: FillPattern,
+    /// Where a bad index goes.
+    pub reporter: Reporter,
+}
+
 /// The most sources in one launch of `gather_cat`.
 pub const MAX_CAT_SOURCES: usize = 64;
 

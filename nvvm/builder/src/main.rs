@@ -1,4 +1,4 @@
-//! Compiles the kernels with rust-cuda. Its arguments are the PTX file to write, then any for cargo.
+//! Compiles the kernels with rust-cuda. Takes the PTX file to write, then arguments for cargo.
 
 use std::process::ExitCode;
 

@@ -48,6 +48,9 @@ pub fn build(shell: &Shell, options: &Options) -> Result<()> {
         Backend::Nvptx => (nvptx::compile(shell)?, "host/ptx"),
         Backend::Nvvm => (nvvm::compile(shell, &options.nvvm)?, "target/nvvm/ptx"),
     };
+    if options.check && options.backend == Backend::Nvptx {
+        nvptx::lint(shell)?;
+    }
     let kernels = split::kernels(&compiled.ptx)?;
     inspect::assemble(shell, &kernels)?;
 

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use gatherix::*;
-use gatherix_tools::Spread::{self, Uniform, Unique, Zipf};
+use gatherix_tools::Spread::{self, OneRow, Uniform, Unique, Zipf};
 
 use crate::rulebook::{self, Point};
 
@@ -29,6 +29,7 @@ pub const WORKLOADS: &[(&str, Build)] = &[
     ("width/12B", |it| it.select::<f32>(&[M, 3], 0, 16 * M, Uniform)),
     ("width/odd-1001B", |it| it.select::<u8>(&[M, 1001], 0, M / 4, Uniform)),
     ("width/1MB", |it| it.select::<f32>(&[2048, 250_000], 0, 512, Unique)),
+    ("hot/512B", |it| it.select::<f32>(&[4 * M, 128], 0, M, OneRow)),
 ];
 
 type Call = dyn FnMut(&Stream) -> Result<()>;
