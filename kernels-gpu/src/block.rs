@@ -1,7 +1,16 @@
 //! Small tools for the threads of a block.
 
-use crate::arch;
+use crate::arch::{self, Shared};
 use crate::params::{BLOCK_THREADS, Divisor, SmallDivisor};
+
+/// Threads in a warp.
+pub(crate) const WARP: u32 = 32;
+
+/// Warps in a block.
+pub(crate) const WARPS: u32 = BLOCK_THREADS / WARP;
+
+/// What [`exclusive_sum`] needs.
+pub(crate) const SCAN_SHARED_BYTES: usize = 8 * WARPS as usize;
 
 /// The most steps that [`unrolled!`] takes.
 pub(crate) const MAX_UNROLL: usize = 16;
@@ -10,12 +19,13 @@ pub(crate) const MAX_UNROLL: usize = 16;
 /// arrays indexed by `$at` stay in registers.
 macro_rules! unrolled {
     ($at:ident in $count:expr => $body:block) => {
-        const { assert!($count as usize <= $crate::block::MAX_UNROLL) };
+        const { assert!(($count) as usize <= $crate::block::MAX_UNROLL) };
         $crate::block::unrolled!(@ $at, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
     };
     (@ $at:ident, $count:expr, $body:block, $($step:literal)+) => {
-        $(if const { $count as usize > $step } {
-            let $at: usize = $step;
+        $(if const { ($count) as usize > $step } {
+            // Steps that are never taken must not look out of bounds to the compiler.
+            let $at: usize = const { if ($count) as usize > $step { $step } else { 0 } };
             $body
         })+
     };
@@ -45,6 +55,50 @@ impl SmallDivisor {
         debug_assert!(dividend < 2 * Self::MAX);
         arch::mul_high_32(dividend << 1, self.magic)
     }
+}
+
+/// The greatest distance up to which `holds` is true; it is taken to be so at 0. A short distance
+/// costs a few probes, and a long one a few dozen.
+#[inline(always)]
+pub(crate) fn gallop(holds: impl Fn(u64) -> bool) -> u64 {
+    let (mut distance, mut step, mut growing) = (0, 1, true);
+    while step > 0 {
+        let inside = holds(distance + step);
+        distance += if inside { step } else { 0 };
+        growing &= inside;
+        step = if growing { step * 2 } else { step / 2 };
+    }
+    distance
+}
+
+/// The sum of `value` over the lower threads of the block.
+///
+/// # Safety
+///
+/// Every thread of the block must make this same call, with a barrier since `shared`, which has
+/// [`SCAN_SHARED_BYTES`], was last read.
+#[inline(always)]
+pub(crate) unsafe fn exclusive_sum(value: u64, shared: Shared<u64>) -> u64 {
+    let (warp, lane) = (arch::thread_id() / WARP, arch::thread_id() % WARP);
+    let mut sum = value;
+    // SAFETY: every thread is here, and each warp writes its own word before the barrier.
+    unsafe {
+        unrolled!(round in WARP.ilog2() => {
+            let from = lane.wrapping_sub(1 << round);
+            let low = arch::shuffle(sum as u32, from);
+            let high = arch::shuffle((sum >> 32) as u32, from);
+            sum += if from < WARP { u64::from(high) << 32 | u64::from(low) } else { 0 };
+        });
+        if lane == WARP - 1 {
+            shared.set(warp, sum);
+        }
+        arch::barrier();
+        unrolled!(lower in WARPS - 1 => {
+            let total = shared.get(lower as u32);
+            sum += if (lower as u32) < warp { total } else { 0 };
+        });
+    }
+    sum - value
 }
 
 /// Whether this is the lowest thread of the block that passes `true`. It bisects with barriers,

@@ -1,15 +1,14 @@
 //! The one list of kernels. It yields the device entry points, the names that the host loads and
 //! the emulator's dispatch.
 
-use crate::params::{
-    BLOCK_THREADS, CatParams, CheckParams, RowsParams, ScalarsParams, SmallParams,
-};
+use crate::params::*;
 
 #[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
 use crate::{
-    arch::{self, Byte, Half, Quad},
+    arch::{self, Byte, F32, F64, Half, I32, I64, Quad},
     gather::{self, TILE_SHARED_BYTES},
-    params::scalars_depth,
+    reduce::{self, BF16, F16, LEAVES_SHARED_BYTES},
+    sort::{self, COUNT_SHARED_BYTES, UNIQUE_SHARED_BYTES, sort_shared_bytes},
 };
 
 macro_rules! catalog {
@@ -105,4 +104,54 @@ catalog! {
     gather_cat_4(CatParams, shared = TILE_SHARED_BYTES) => gather::cat::<u32>;
     gather_cat_8(CatParams, shared = TILE_SHARED_BYTES) => gather::cat::<u64>;
     gather_cat_16(CatParams, shared = TILE_SHARED_BYTES) => gather::cat::<Quad>;
+
+    sort_count(SortParams, shared = COUNT_SHARED_BYTES) => sort::count;
+    sort_pass_8(SortParams, shared = sort_shared_bytes(8)) => sort::pass::<8>;
+    sort_pass_12(SortParams, shared = sort_shared_bytes(12)) => sort::pass::<12>;
+    sort_block_4(SortParams, shared = sort_shared_bytes(4)) => sort::block::<4>;
+    sort_block_16(SortParams, shared = sort_shared_bytes(16)) => sort::block::<16>;
+
+    plan_repeat_error(PlanParams, shared = 0) => sort::repeat_error;
+    mark_winners(PlanParams, shared = 0) => sort::winners;
+    unique_count(PlanParams, shared = UNIQUE_SHARED_BYTES) => sort::unique_count;
+    unique_fill(PlanParams, shared = UNIQUE_SHARED_BYTES) => sort::unique_fill;
+
+    leaves_f16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F16, Half>;
+    leaves_bf16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<BF16, Half>;
+    leaves_f32(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F32, u32>;
+    leaves_f64(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F64, u64>;
+    leaves_i32(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<I32, u32>;
+    leaves_i64(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<I64, u64>;
+
+    leaves_f16_16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F16, Quad>;
+    leaves_bf16_16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<BF16, Quad>;
+    leaves_f32_16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F32, Quad>;
+    leaves_f64_16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F64, Quad>;
+    leaves_i32_16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<I32, Quad>;
+    leaves_i64_16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<I64, Quad>;
+
+    join_f16(ReduceParams, shared = 0) => reduce::join::<F16>;
+    join_bf16(ReduceParams, shared = 0) => reduce::join::<BF16>;
+    join_f32(ReduceParams, shared = 0) => reduce::join::<F32>;
+    join_f64(ReduceParams, shared = 0) => reduce::join::<F64>;
+    join_i32(ReduceParams, shared = 0) => reduce::join::<I32>;
+    join_i64(ReduceParams, shared = 0) => reduce::join::<I64>;
+
+    copy_last_1(ReduceParams, shared = 0) => reduce::copy_last::<Byte>;
+    copy_last_2(ReduceParams, shared = 0) => reduce::copy_last::<Half>;
+    copy_last_4(ReduceParams, shared = 0) => reduce::copy_last::<u32>;
+    copy_last_8(ReduceParams, shared = 0) => reduce::copy_last::<u64>;
+    copy_last_16(ReduceParams, shared = 0) => reduce::copy_last::<Quad>;
+
+    add_atomic_f32(DirectParams, shared = 0) => reduce::add_atomic::<F32>;
+    add_atomic_f64(DirectParams, shared = 0) => reduce::add_atomic::<F64>;
+    add_atomic_i32(DirectParams, shared = 0) => reduce::add_atomic::<I32>;
+    add_atomic_i64(DirectParams, shared = 0) => reduce::add_atomic::<I64>;
+
+    weigh_f16(DirectParams, shared = 0) => reduce::weigh::<F16>;
+    weigh_bf16(DirectParams, shared = 0) => reduce::weigh::<BF16>;
+    weigh_f32(DirectParams, shared = 0) => reduce::weigh::<F32>;
+    weigh_f64(DirectParams, shared = 0) => reduce::weigh::<F64>;
+    weigh_i32(DirectParams, shared = 0) => reduce::weigh::<I32>;
+    weigh_i64(DirectParams, shared = 0) => reduce::weigh::<I64>;
 }

@@ -18,13 +18,17 @@ pub mod params;
 
 pub use catalog::Kernel;
 
-cfg_select! {
-    any(target_arch = "nvptx64", feature = "emulated") => {
-        pub mod arch;
-        mod block;
-        mod gather;
-        mod lookup;
-        mod report;
-    }
-    _ => {}
-}
+#[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
+pub mod arch;
+#[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
+mod block;
+#[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
+mod gather;
+#[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
+mod lookup;
+#[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
+mod reduce;
+#[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
+mod report;
+#[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
+mod sort;

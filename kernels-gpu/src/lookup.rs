@@ -83,14 +83,9 @@ impl IndexList {
         }
     }
 
-    /// # Safety
-    ///
-    /// `self` must describe readable memory, and `position` must be below `self.len`.
     #[inline(always)]
-    unsafe fn find(&self, position: u64) -> Found {
-        // SAFETY: passed on to the caller.
-        let value = unsafe { self.read_many::<1>(|_| position) }[0];
-        Found { row: self.judge(value), value, size: self.size, col_position: -1 }
+    fn found(&self, value: i64, col_position: i64) -> Found {
+        Found { row: self.judge(value), value, size: self.size, col_position }
     }
 }
 
@@ -110,14 +105,24 @@ impl Lookup {
     #[inline(always)]
     pub(crate) unsafe fn find(&self, position: u64) -> Found {
         // SAFETY: passed on to the caller.
-        let found = unsafe { self.index.find(position) };
+        unsafe { self.follow(self.index.read_many::<1>(|_| position)[0]) }
+    }
+
+    /// The row for the index entry `value`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`find`](Self::find).
+    #[inline(always)]
+    pub(crate) unsafe fn follow(&self, value: i64) -> Found {
+        let found = self.index.found(value, -1);
         if self.col.kind == IndexKind::ABSENT {
             return found;
         }
         match found.row.number() {
-            _ if found.value == -1 => Found { row: Row::FILL, ..found },
+            _ if value == -1 => Found { row: Row::FILL, ..found },
             // SAFETY: `judge` yields only numbers below `self.index.size`.
-            Some(at) => Found { col_position: at as i64, ..unsafe { self.col.find(at) } },
+            Some(at) => self.col.found(unsafe { self.col.read_many::<1>(|_| at) }[0], at as i64),
             None => found,
         }
     }

@@ -16,6 +16,12 @@ use crate::block::is_first_to;
 use crate::lookup::{Found, Row};
 use crate::params::{BLOCK_THREADS, ErrorRecord, Lookup, Reporter};
 
+macro_rules! field {
+    ($name:ident) => {
+        offset_of!(ErrorRecord, $name) as u64
+    };
+}
+
 impl Reporter {
     /// Reports the first bad entry of `lookup(0)` to `lookup(sources - 1)`, unless the stream
     /// already has an error.
@@ -32,24 +38,12 @@ impl Reporter {
             return;
         }
         for source in 0..sources {
-            let lookup = lookup(source);
-            let mut start = 0;
-            while start < lookup.index.len {
-                // Threads past the end repeat the last entry, which a lower thread holds too.
-                let position = (start + u64::from(thread)).min(lookup.index.len - 1);
-                // SAFETY: `position` is in range, every thread takes the same branches to the
-                // barriers, and this block holds the claim.
-                unsafe {
-                    let found = lookup.find(position);
-                    let bad = found.row == Row::BAD;
-                    if arch::barrier_or(bad) {
-                        if is_first_to(bad) {
-                            self.publish(source, position, found);
-                        }
-                        return;
-                    }
-                }
-                start += u64::from(BLOCK_THREADS);
+            // SAFETY: every thread is here, and this block holds the claim.
+            let publish =
+                |position, found| unsafe { self.write(self.record, source, position, found) };
+            // SAFETY: passed on to the caller.
+            if unsafe { find_first_bad(&lookup(source), publish) } {
+                return;
             }
         }
         // Someone mended the index under our feet; a claim with no record would never be freed.
@@ -59,25 +53,107 @@ impl Reporter {
         }
     }
 
+    /// Writes a plan's `verdict`, and reports its first bad entry if there is `any_bad`.
+    ///
     /// # Safety
     ///
-    /// `self` must name a live error slot whose claim this thread's block holds.
+    /// As for [`report_first_bad`](Self::report_first_bad); one block of the launch makes the call,
+    /// and `verdict` is an [`ErrorRecord`] that it may write.
     #[inline(always)]
-    unsafe fn publish(&self, source: u32, position: u64, found: Found) {
-        macro_rules! field {
-            ($name:ident) => {
-                self.record + offset_of!(ErrorRecord, $name) as u64
-            };
-        }
-        // SAFETY: the claim makes the record ours.
+    pub(crate) unsafe fn give_verdict(&self, lookup: &Lookup, any_bad: bool, verdict: u64) {
+        // SAFETY: passed on to the caller. The search's barriers order the two writes.
         unsafe {
-            self.call.store(field!(call));
-            (self.first_source + u64::from(source)).store(field!(source));
-            position.store(field!(position));
-            (found.col_position as u64).store(field!(col_position));
-            (found.value as u64).store(field!(value));
-            found.size.store(field!(size));
-            arch::publish(field!(published), 1);
+            if arch::thread_id() == 0 {
+                0u64.store(verdict + field!(published));
+            }
+            if any_bad {
+                find_first_bad(
+                    lookup,
+                    #[inline(always)]
+                    |position, found| {
+                        self.write(verdict, 0, position, found);
+                        self.claim_and_write(position, found);
+                    },
+                );
+            }
         }
     }
+
+    /// Whether the plan with this `verdict` is good. If not, the launch's first thread reports it.
+    ///
+    /// # Safety
+    ///
+    /// `self` must name a live error slot, and an earlier launch must have written `verdict`.
+    #[inline(always)]
+    pub(crate) unsafe fn admits(&self, verdict: u64) -> bool {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            let read = |field: u64| u64::load(verdict + field);
+            let good = read(field!(published)) == 0;
+            if !good && arch::global_thread() == 0 {
+                let (value, col_position) =
+                    (read(field!(value)) as i64, read(field!(col_position)) as i64);
+                let found = Found { row: Row::BAD, value, size: read(field!(size)), col_position };
+                self.claim_and_write(read(field!(position)), found);
+            }
+            good
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `self` must name a live error slot.
+    #[inline(always)]
+    unsafe fn claim_and_write(&self, position: u64, found: Found) {
+        // SAFETY: the claim makes the record ours.
+        unsafe {
+            if arch::atomic_swap(self.claim, 1) == 0 {
+                self.write(self.record, 0, position, found);
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `record` must be an [`ErrorRecord`] that is this thread's to write.
+    #[inline(always)]
+    unsafe fn write(&self, record: u64, source: u32, position: u64, found: Found) {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            self.call.store(record + field!(call));
+            (self.first_source + u64::from(source)).store(record + field!(source));
+            position.store(record + field!(position));
+            (found.col_position as u64).store(record + field!(col_position));
+            (found.value as u64).store(record + field!(value));
+            found.size.store(record + field!(size));
+            arch::publish(record + field!(published), 1);
+        }
+    }
+}
+
+/// Calls `then` in the one thread that holds the first bad entry, and tells all whether one did.
+///
+/// # Safety
+///
+/// Every thread of the block must make this same call, and `lookup` be fit for [`Lookup::find`].
+#[inline(always)]
+unsafe fn find_first_bad(lookup: &Lookup, then: impl FnOnce(u64, Found)) -> bool {
+    let mut start = 0;
+    while start < lookup.index.len {
+        // Threads past the end repeat the last entry, which a lower thread holds too.
+        let position = (start + u64::from(arch::thread_id())).min(lookup.index.len - 1);
+        // SAFETY: `position` is in range, and every thread takes the same branches to the barriers.
+        unsafe {
+            let found = lookup.find(position);
+            let bad = found.row == Row::BAD;
+            if arch::barrier_or(bad) {
+                if is_first_to(bad) {
+                    then(position, found);
+                }
+                return true;
+            }
+        }
+        start += u64::from(BLOCK_THREADS);
+    }
+    false
 }

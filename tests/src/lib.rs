@@ -5,7 +5,7 @@
 //! - a write to an input;
 //! - a shared-memory access that no barrier parts from another thread's write, or that reads what
 //!   nobody wrote;
-//! - a barrier that only some threads of a block reach.
+//! - a barrier or a warp vote that only some of its threads reach.
 //!
 //! Fresh memory is poisoned, the schedule is shuffled from a seed, and a stream runs only when
 //! something waits for it, so a missing wait between streams shows every time. It cannot see a

@@ -116,13 +116,22 @@ impl State {
     }
 
     fn run(&mut self, batch: &Batch, slot: ErrorSlot) {
+        for bytes in &batch.work.clears {
+            let allows = |extent: &Extent| {
+                extent.writable
+                    && extent.bytes.start <= bytes.start
+                    && bytes.end <= extent.bytes.end
+            };
+            assert!(batch.extents.iter().any(allows), "out-of-range clear of {bytes:x?}");
+            self.bytes(bytes.start, (bytes.end - bytes.start) as usize).fill(0);
+        }
         let claim = Extent { bytes: slot.claim..slot.claim + 4, writable: true };
         let global = Rc::new(RefCell::new(Global {
             heap: std::mem::replace(&mut self.heap, Heap::new()),
             extents: batch.extents.iter().cloned().chain([claim]).collect(),
             mapped: slot.record..slot.record + size_of::<ErrorRecord>() as u64,
         }));
-        for launch in batch.launches.iter().cloned() {
+        for launch in batch.work.launches.iter().cloned() {
             let (kernel, blocks) = (launch.kernel, launch.blocks);
             // SAFETY: the scheduler checks every access.
             let body = Rc::new(move || unsafe { kernel.emulate(launch.params()) });

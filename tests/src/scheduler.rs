@@ -1,4 +1,4 @@
-//! Runs a grid of threads as coroutines, which give way at barriers and atomics.
+//! Runs a grid of threads as coroutines, which give way at barriers, warp votes and atomics.
 
 use std::cell::{Cell, RefCell};
 use std::ptr::NonNull;
@@ -15,6 +15,7 @@ use crate::global::Global;
 use crate::shared::Shared;
 
 const RESIDENT_BLOCKS: usize = 3;
+const WARP: usize = 32;
 
 /// Enough for a panic to print its backtrace. Untouched pages cost nothing.
 const STACK_BYTES: usize = 256 << 10;
@@ -36,11 +37,12 @@ pub(crate) struct Grid {
 enum Pause {
     Yield,
     Barrier { vote: bool },
+    Exchange { value: u32 },
     Fault(Fault),
 }
 
-/// A thread is resumed with the outcome of its block's last vote.
-type Thread = Coroutine<bool, Pause, ()>;
+/// A thread is resumed with the count of its block's last vote.
+type Thread = Coroutine<u32, Pause, ()>;
 
 #[derive(Clone, Copy, Default)]
 struct Running {
@@ -54,12 +56,14 @@ struct Chip {
     global: Rc<RefCell<Global>>,
     /// One for each place where a block can reside.
     shared: RefCell<Vec<Shared>>,
+    /// For each place and warp, the values of its last exchange.
+    exchanged: RefCell<[Vec<[u32; WARP]>; RESIDENT_BLOCKS]>,
     running: Cell<Running>,
-    yielder: Cell<Option<NonNull<Yielder<bool, Pause>>>>,
+    yielder: Cell<Option<NonNull<Yielder<u32, Pause>>>>,
 }
 
 impl Chip {
-    fn pause(&self, why: Pause) -> bool {
+    fn pause(&self, why: Pause) -> u32 {
         let yielder = self.yielder.get().expect("a thread is running");
         // SAFETY: it is the running thread's own, and lives as long as that thread.
         let outcome = unsafe { yielder.as_ref() }.suspend(why);
@@ -86,10 +90,10 @@ impl Chip {
         self.check(result)
     }
 
-    fn with_shared(&self, act: impl FnOnce(&mut Shared, u32) -> Result<(), Fault>) {
+    fn with_shared<T>(&self, act: impl FnOnce(&mut Shared, u32) -> Result<T, Fault>) -> T {
         let Running { place, thread, .. } = self.running.get();
         let result = act(&mut self.shared.borrow_mut()[place], thread);
-        self.check(result);
+        self.check(result)
     }
 }
 
@@ -102,8 +106,14 @@ impl Machine for Chip {
         self.running.get().block
     }
 
-    fn barrier_or(&self, vote: bool) -> bool {
+    fn barrier_count(&self, vote: bool) -> u32 {
         self.pause(Pause::Barrier { vote })
+    }
+
+    fn exchange(&self, value: u32) -> [u32; WARP] {
+        self.pause(Pause::Exchange { value });
+        let Running { place, thread, .. } = self.running.get();
+        self.exchanged.borrow()[place][thread as usize / WARP]
     }
 
     fn read(&self, space: Space, at: u64, into: &mut [u8]) {
@@ -124,11 +134,18 @@ impl Machine for Chip {
         }
     }
 
-    fn atomic_swap(&self, at: u64, value: u32) -> u32 {
+    fn update(&self, space: Space, at: u64, bytes: usize, change: &dyn Fn(u64) -> u64) -> u64 {
+        if space == Space::Shared {
+            return self.with_shared(|shared, _| shared.update(at, bytes, change));
+        }
         self.pause(Pause::Yield);
-        let mut bytes = value.to_le_bytes();
-        self.with_global(at, 4, true, |stored| stored.swap_with_slice(&mut bytes));
-        u32::from_le_bytes(bytes)
+        self.with_global(at, bytes, true, |stored| {
+            let mut old = [0; 8];
+            old[..bytes].copy_from_slice(stored);
+            let old = u64::from_le_bytes(old);
+            stored.copy_from_slice(&change(old).to_le_bytes()[..bytes]);
+            old
+        })
     }
 
     fn publish(&self, at: u64, value: u64) {
@@ -145,8 +162,10 @@ struct Block {
     threads: Vec<Option<Thread>>,
     returned: u32,
     waiting: u32,
-    votes: bool,
-    outcome: bool,
+    votes: u32,
+    outcome: u32,
+    /// For each warp, how many threads have come to an exchange, and their values.
+    exchanges: Vec<(usize, [u32; WARP])>,
 }
 
 struct Scheduler<'a> {
@@ -163,6 +182,7 @@ pub(crate) fn run(grid: &Grid, global: &Rc<RefCell<Global>>, rng: &mut Rng) -> R
     let chip = Rc::new(Chip {
         global: Rc::clone(global),
         shared: RefCell::new((0..RESIDENT_BLOCKS).map(|_| Shared::new(0)).collect()),
+        exchanged: RefCell::new([(); _].map(|()| vec![[0; WARP]; grid.threads as usize / WARP])),
         running: Cell::default(),
         yielder: Cell::new(None),
     });
@@ -184,7 +204,10 @@ impl Scheduler<'_> {
             self.step(Running { place, block, thread })
                 .map_err(|fault| format!("block {block}, thread {thread}: {fault}"))?;
         }
-        Ok(())
+        let stuck = self.resident.iter().find(|block| block.threads.iter().any(Option::is_some));
+        stuck.map_or(Ok(()), |block| {
+            Err(format!("block {}: divergent vote: some threads of a warp never join it", block.id))
+        })
     }
 
     fn start_block(&mut self, place: usize) {
@@ -199,7 +222,8 @@ impl Scheduler<'_> {
             }))
         };
         let threads = (0..self.grid.threads).map(spawn).collect();
-        self.resident[place] = Block { id, threads, ..Block::default() };
+        let exchanges = vec![(0, [0; WARP]); self.grid.threads as usize / WARP];
+        self.resident[place] = Block { id, threads, exchanges, ..Block::default() };
         self.chip.shared.borrow_mut()[place] = Shared::new(self.grid.shared_bytes);
         self.wake(place);
     }
@@ -219,7 +243,19 @@ impl Scheduler<'_> {
             CoroutineResult::Yield(Pause::Yield) => self.runnable.push((place, thread)),
             CoroutineResult::Yield(Pause::Barrier { vote }) => {
                 block.waiting += 1;
-                block.votes |= vote;
+                block.votes += u32::from(vote);
+            }
+            CoroutineResult::Yield(Pause::Exchange { value }) => {
+                let warp = thread as usize / WARP;
+                let (arrived, values) = &mut block.exchanges[warp];
+                values[thread as usize % WARP] = value;
+                *arrived = (*arrived + 1) % WARP;
+                if *arrived == 0 {
+                    self.chip.exchanged.borrow_mut()[place][warp] = *values;
+                    self.runnable.extend(
+                        (warp * WARP..(warp + 1) * WARP).map(|thread| (place, thread as u32)),
+                    );
+                }
             }
             CoroutineResult::Return(()) => {
                 block.returned += 1;
@@ -229,7 +265,7 @@ impl Scheduler<'_> {
         if block.waiting > 0 && block.returned > 0 {
             return Err("divergent barrier: some threads return while others wait".into());
         } else if block.waiting == self.grid.threads {
-            (block.outcome, block.votes, block.waiting) = (block.votes, false, 0);
+            (block.outcome, block.votes, block.waiting) = (block.votes, 0, 0);
             self.chip.shared.borrow_mut()[place].pass_barrier();
             self.wake(place);
         } else if block.returned == self.grid.threads {

@@ -59,6 +59,19 @@ impl Shared {
         Ok(())
     }
 
+    /// Atomics do not race one another, so they count as one thread that no block has.
+    pub(crate) fn update(
+        &mut self,
+        address: u64,
+        bytes: usize,
+        change: &dyn Fn(u64) -> u64,
+    ) -> Result<u64, Fault> {
+        let mut old = [0; 8];
+        self.read(u32::MAX, address, &mut old[..bytes])?;
+        let old = u64::from_le_bytes(old);
+        self.write(u32::MAX, address, &change(old).to_le_bytes()[..bytes]).map(|()| old)
+    }
+
     fn cells(&mut self, address: u64, len: usize) -> Result<&mut [Cell], Fault> {
         let start = address as usize;
         let cells = self.cells.get_mut(start..start + len).filter(|_| start.is_multiple_of(len));

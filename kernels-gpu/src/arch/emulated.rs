@@ -7,12 +7,12 @@
 
 extern crate std;
 
-use core::{cell::Cell, ptr};
+use core::{cell::Cell, num::Wrapping, ptr};
 use std::{rc::Rc, thread_local};
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut};
 
-use super::{Byte, Half, Params, Quad, Shared};
+use super::{Accumulator, Byte, F32, F64, Half, I32, I64, Params, Quad, Shared};
 
 /// Which memory an address refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,11 +25,14 @@ pub enum Space {
 pub trait Machine {
     fn thread_id(&self) -> u32;
     fn block_id(&self) -> u32;
-    /// Waits for the block, and returns whether any thread voted `true`.
-    fn barrier_or(&self, vote: bool) -> bool;
+    /// Waits for the block, and returns how many threads voted `true`.
+    fn barrier_count(&self, vote: bool) -> u32;
+    /// Waits for the warp, and returns the value of each of its threads.
+    fn exchange(&self, value: u32) -> [u32; 32];
     fn read(&self, space: Space, address: u64, into: &mut [u8]);
     fn write(&self, space: Space, address: u64, from: &[u8]);
-    fn atomic_swap(&self, address: u64, value: u32) -> u32;
+    /// Atomically replaces a word of `bytes` with `change` of it, and returns what it held.
+    fn update(&self, space: Space, address: u64, bytes: usize, change: &dyn Fn(u64) -> u64) -> u64;
     /// Writes global memory with release order.
     fn publish(&self, address: u64, value: u64);
 }
@@ -85,11 +88,24 @@ pub fn block_id() -> u32 {
 }
 
 pub unsafe fn barrier() {
-    machine().barrier_or(false);
+    machine().barrier_count(false);
 }
 
 pub unsafe fn barrier_or(vote: bool) -> bool {
-    machine().barrier_or(vote)
+    machine().barrier_count(vote) > 0
+}
+
+pub unsafe fn barrier_count(vote: bool) -> u32 {
+    machine().barrier_count(vote)
+}
+
+pub unsafe fn agreeing(vote: u32) -> u32 {
+    let agrees = |theirs: &u32| u32::from((*theirs == 0) == (vote == 0));
+    machine().exchange(vote).iter().rev().fold(0, |threads, theirs| threads << 1 | agrees(theirs))
+}
+
+pub unsafe fn shuffle(value: u32, from: u32) -> u32 {
+    machine().exchange(value)[from as usize % 32]
 }
 
 const _: () = assert!(cfg!(target_endian = "little"), "a word's low bits must come first");
@@ -112,6 +128,10 @@ pub trait Word: Pod {
     }
 
     unsafe fn load_line(address: u64) -> Self {
+        read(Space::Global, address)
+    }
+
+    unsafe fn load_mutable(address: u64) -> Self {
         read(Space::Global, address)
     }
 
@@ -144,7 +164,27 @@ pub(super) unsafe fn load_param<T: Pod>(address: u64) -> T {
 }
 
 pub unsafe fn atomic_swap(address: u64, value: u32) -> u32 {
-    machine().atomic_swap(address, value)
+    machine().update(Space::Global, address, 4, &|_| value.into()) as u32
+}
+
+pub unsafe fn fetch_add(address: u64, value: u32) -> u32 {
+    machine().update(Space::Global, address, 4, &|old| old + u64::from(value)) as u32
+}
+
+pub(super) unsafe fn fetch_add_shared(address: u32, value: u32) -> u32 {
+    machine().update(Space::Shared, address.into(), 4, &|old| old + u64::from(value)) as u32
+}
+
+pub unsafe fn load_relaxed(address: u64) -> u64 {
+    machine().update(Space::Global, address, 8, &|old| old)
+}
+
+pub unsafe fn store_relaxed(address: u64, value: u64) {
+    machine().update(Space::Global, address, 8, &|_| value);
+}
+
+pub unsafe fn prefetch(address: u64) {
+    read::<Byte>(Space::Global, address);
 }
 
 pub unsafe fn publish(address: u64, value: u64) {
@@ -157,4 +197,36 @@ pub fn mul_high_32(a: u32, b: u32) -> u32 {
 
 pub fn mul_high_64(a: u64, b: u64) -> u64 {
     ((u128::from(a) * u128::from(b)) >> 64) as u64
+}
+
+macro_rules! accumulator {
+    ($type:ident, $from_bits:expr, $to_bits:expr) => {
+        impl Accumulator for $type {
+            fn plus(self, other: Self) -> Self {
+                Self($to_bits($from_bits(self.0) + $from_bits(other.0)))
+            }
+
+            fn times(self, other: Self) -> Self {
+                Self($to_bits($from_bits(self.0) * $from_bits(other.0)))
+            }
+
+            unsafe fn add_atomically(self, address: u64) {
+                let add = |old: u64| Self(old as _).plus(self).0.into();
+                machine().update(Space::Global, address, size_of::<Self>(), &add);
+            }
+        }
+    };
+}
+
+accumulator!(F32, f32::from_bits, f32::to_bits);
+accumulator!(F64, f64::from_bits, f64::to_bits);
+accumulator!(I32, Wrapping, |Wrapping(bits)| bits);
+accumulator!(I64, Wrapping, |Wrapping(bits)| bits);
+
+pub fn f16_to_f32(bits: u16) -> u32 {
+    half::f16::from_bits(bits).to_f32().to_bits()
+}
+
+pub fn f32_to_f16(bits: u32) -> u16 {
+    half::f16::from_f32(f32::from_bits(bits)).to_bits()
 }

@@ -5,7 +5,7 @@
 //! | Half | On the GPU | On the host |
 //! |---|---|---|
 //! | `threads`: entry points, ids, barriers | `nvptx` or `rust_cuda` | `emulated` |
-//! | `memory`: loads, stores, atomics | `ptx`, one instruction at a time | `emulated` |
+//! | `memory`, `number`, `warp`: all other instructions | `ptx*`, inline PTX | `emulated` |
 //!
 //! The released `cuda_std` compiles only for the host. CI therefore type-checks `rust_cuda` there,
 //! beside the emulated memory; that pairing is never run.
@@ -16,33 +16,38 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::params::List;
 
+// Declared outside `cfg_select!`, where rustfmt would not find them.
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod emulated;
+#[cfg(all(target_arch = "nvptx64", not(feature = "rust-cuda")))]
+mod nvptx;
+#[cfg(target_arch = "nvptx64")]
+mod ptx;
+#[cfg(target_arch = "nvptx64")]
+mod ptx_number;
+#[cfg(target_arch = "nvptx64")]
+mod ptx_warp;
+#[cfg(feature = "rust-cuda")]
+mod rust_cuda;
+
 cfg_select! {
-    feature = "rust-cuda" => {
-        mod rust_cuda;
-        use rust_cuda as threads;
-    }
-    target_arch = "nvptx64" => {
-        mod nvptx;
-        use nvptx as threads;
-    }
-    _ => {
-        use emulated as threads;
-    }
+    feature = "rust-cuda" => { use rust_cuda as threads; }
+    target_arch = "nvptx64" => { use nvptx as threads; }
+    _ => { use emulated as threads; }
 }
 
 cfg_select! {
-    target_arch = "nvptx64" => {
-        mod ptx;
-        use ptx as memory;
-    }
-    _ => {
-        pub mod emulated;
-        use emulated as memory;
-    }
+    target_arch = "nvptx64" => { use {ptx as memory, ptx_number as number, ptx_warp as warp}; }
+    _ => { use {emulated as memory, emulated as number, emulated as warp}; }
 }
 
-pub use memory::{Word, atomic_swap, mul_high_32, mul_high_64, publish};
-pub use threads::{barrier, barrier_or, block_id, thread_id};
+pub use memory::{
+    Word, atomic_swap, fetch_add, load_relaxed, mul_high_32, mul_high_64, prefetch, publish,
+    store_relaxed,
+};
+pub use number::{f16_to_f32, f32_to_f16};
+pub use threads::{barrier, barrier_count, barrier_or, block_id, thread_id};
+pub use warp::{agreeing, shuffle};
 
 #[allow(unused_imports, reason = "the emulator has no entry points")]
 pub(crate) use {memory::enter, threads::entry};
@@ -62,6 +67,42 @@ pub struct Half(pub u32);
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Quad(pub u32, pub u32, pub u32, pub u32);
+
+/// Arithmetic in which every operation is rounded on its own, and integers wrap.
+pub trait Accumulator: Copy {
+    /// The sum.
+    fn plus(self, other: Self) -> Self;
+    /// The product.
+    fn times(self, other: Self) -> Self;
+    /// Adds this to global memory. For `F32` it may flush subnormals to zero.
+    ///
+    /// # Safety
+    ///
+    /// `address` must be that of such a number, which the launch may write.
+    unsafe fn add_atomically(self, address: u64);
+}
+
+/// The bits of an `f32`. As bits, they are out of reach of a compiler's own ideas of rounding.
+#[derive(Clone, Copy)]
+pub struct F32(pub u32);
+
+/// The bits of an `f64`.
+#[derive(Clone, Copy)]
+pub struct F64(pub u64);
+
+/// The bits of an `i32`.
+#[derive(Clone, Copy)]
+pub struct I32(pub u32);
+
+/// The bits of an `i64`.
+#[derive(Clone, Copy)]
+pub struct I64(pub u64);
+
+/// This thread's number within the launch.
+#[inline(always)]
+pub fn global_thread() -> u64 {
+    u64::from(block_id()) * u64::from(crate::params::BLOCK_THREADS) + u64::from(thread_id())
+}
 
 /// A kernel's parameter.
 pub struct Params<'a, P> {
@@ -144,5 +185,18 @@ impl<T: Word> Shared<T> {
     pub unsafe fn set(self, at: u32, value: T) {
         // SAFETY: passed on to the caller.
         unsafe { value.store_shared(self.after::<T>(at).address) }
+    }
+}
+
+impl Shared<u32> {
+    /// Adds to item `at` atomically, and returns what it held.
+    ///
+    /// # Safety
+    ///
+    /// The item must be within shared memory, and a barrier must part this from plain accesses.
+    #[inline(always)]
+    pub unsafe fn fetch_add(self, at: u32, value: u32) -> u32 {
+        // SAFETY: passed on to the caller.
+        unsafe { memory::fetch_add_shared(self.after::<u32>(at).address, value) }
     }
 }

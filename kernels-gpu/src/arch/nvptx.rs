@@ -17,6 +17,8 @@ pub(crate) use entry;
 unsafe extern "C" {
     #[link_name = "llvm.nvvm.barrier0.or"]
     fn barrier0_or(predicate: u32) -> u32;
+    #[link_name = "llvm.nvvm.barrier0.popc"]
+    fn barrier0_popc(predicate: u32) -> u32;
 }
 
 /// This thread's number within its block.
@@ -53,4 +55,15 @@ pub unsafe fn barrier() {
 pub unsafe fn barrier_or(vote: bool) -> bool {
     // SAFETY: passed on to the caller.
     unsafe { barrier0_or(vote.into()) != 0 }
+}
+
+/// A [`barrier`] that tells every thread how many passed `true`.
+///
+/// # Safety
+///
+/// Every thread of the block must make this same call.
+#[inline(always)]
+pub unsafe fn barrier_count(vote: bool) -> u32 {
+    // SAFETY: passed on to the caller.
+    unsafe { barrier0_popc(vote.into()) }
 }

@@ -46,6 +46,8 @@ pub trait Word: Pod {
     unsafe fn load(address: u64) -> Self;
     /// Like [`Word::load`], but a miss brings the whole 128-byte line into L2.
     unsafe fn load_line(address: u64) -> Self;
+    /// Reads global memory that this thread may go on to write.
+    unsafe fn load_mutable(address: u64) -> Self;
     /// Writes global memory.
     unsafe fn store(self, address: u64);
     /// Reads shared memory.
@@ -62,6 +64,7 @@ macro_rules! word {
             const BYTES: u32 = $bytes;
             word!(@load load(u64, reg64), "ld.global.nc", $($operand)+);
             word!(@load load_line(u64, reg64), "ld.global.nc.L2::128B", $($operand)+);
+            word!(@load load_mutable(u64, reg64), "ld.global", $($operand)+);
             word!(@load load_shared(u32, reg32), "ld.shared", $($operand)+);
             word!(@store store(u64, reg64), "st.global", $($operand)+);
             word!(@store store_shared(u32, reg32), "st.shared", $($operand)+);
@@ -168,6 +171,97 @@ pub unsafe fn atomic_swap(address: u64, value: u32) -> u32 {
         );
     }
     old
+}
+
+/// Adds to a `u32` in global memory atomically, and returns what it held.
+///
+/// # Safety
+///
+/// `address` must be that of a `u32` which the launch may write.
+#[inline(always)]
+pub unsafe fn fetch_add(address: u64, value: u32) -> u32 {
+    let old;
+    // SAFETY: passed on to the caller.
+    unsafe {
+        asm!(
+            "atom.global.add.u32 {}, [{}], {};",
+            out(reg32) old,
+            in(reg64) address,
+            in(reg32) value,
+            options(nostack),
+        );
+    }
+    old
+}
+
+/// Like [`fetch_add`], in shared memory.
+///
+/// # Safety
+///
+/// `address` must be that of a `u32` which the launch may write.
+#[inline(always)]
+pub(super) unsafe fn fetch_add_shared(address: u32, value: u32) -> u32 {
+    let old;
+    // SAFETY: passed on to the caller.
+    unsafe {
+        asm!(
+            "atom.shared.add.u32 {}, [{}], {};",
+            out(reg32) old,
+            in(reg32) address,
+            in(reg32) value,
+            options(nostack),
+        );
+    }
+    old
+}
+
+/// Reads a `u64` that another block may be writing with [`store_relaxed`].
+///
+/// # Safety
+///
+/// `address` must be that of a `u64` which the launch may write.
+#[inline(always)]
+pub unsafe fn load_relaxed(address: u64) -> u64 {
+    let value;
+    // SAFETY: passed on to the caller.
+    unsafe {
+        asm!(
+            "ld.relaxed.gpu.global.u64 {}, [{}];",
+            out(reg64) value,
+            in(reg64) address,
+            options(nostack),
+        );
+    }
+    value
+}
+
+/// Writes a `u64` whole, for other blocks to see, and orders nothing else.
+///
+/// # Safety
+///
+/// `address` must be that of a `u64` which the launch may write.
+#[inline(always)]
+pub unsafe fn store_relaxed(address: u64, value: u64) {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        asm!(
+            "st.relaxed.gpu.global.u64 [{}], {};",
+            in(reg64) address,
+            in(reg64) value,
+            options(nostack),
+        );
+    }
+}
+
+/// Starts to bring the cache line at `address` into L2.
+///
+/// # Safety
+///
+/// The launch must be allowed to read that byte.
+#[inline(always)]
+pub unsafe fn prefetch(address: u64) {
+    // SAFETY: passed on to the caller.
+    unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) address, options(nostack)) };
 }
 
 /// Writes a `u64` that the host sees only after this thread's earlier writes.

@@ -44,3 +44,13 @@ pub unsafe fn barrier() {
 pub unsafe fn barrier_or(vote: bool) -> bool {
     thread::sync_threads_or(vote.into()) != 0
 }
+
+/// A [`barrier`] that tells every thread how many passed `true`.
+///
+/// # Safety
+///
+/// Every thread of the block must make this same call.
+#[inline(always)]
+pub unsafe fn barrier_count(vote: bool) -> u32 {
+    thread::sync_threads_count(vote.into())
+}

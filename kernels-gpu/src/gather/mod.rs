@@ -26,7 +26,7 @@ pub(crate) use tile::TILE_SHARED_BYTES;
 use crate::arch::{self, Params, Shared, Word};
 use crate::block::offset;
 use crate::lookup::Row;
-use crate::params::{BLOCK_THREADS, CheckParams, FillPattern};
+use crate::params::{CheckParams, FillPattern};
 
 /// Where a run's bytes come from: a table address, or one of two small values. No memory lies in
 /// the first MiB, so even an address that a tile has moved back cannot be mistaken for them.
@@ -68,8 +68,7 @@ impl Origin {
 /// See the module's documentation.
 #[inline(always)]
 pub(crate) unsafe fn check(params: Params<CheckParams>, _: Shared) {
-    let position =
-        u64::from(arch::block_id()) * u64::from(BLOCK_THREADS) + u64::from(arch::thread_id());
+    let position = arch::global_thread();
     // SAFETY: `position` is in range when it is read, and every thread reaches both barriers.
     unsafe {
         let bad =

@@ -15,11 +15,13 @@ use crate::params::{BLOCK_THREADS, Lookup, ScalarsParams};
 ///
 /// See the documentation of [`super`].
 #[inline(always)]
-pub(crate) unsafe fn scalars<W: Word, const DEPTH: usize>(params: Params<ScalarsParams>, _: Shared) {
+pub(crate) unsafe fn scalars<W: Word, const DEPTH: usize>(
+    params: Params<ScalarsParams>,
+    _: Shared,
+) {
     let index = &params.index;
     let (group, chunk) = params.chunks.div_rem(arch::block_id().into());
-    let first =
-        chunk * DEPTH as u64 * u64::from(BLOCK_THREADS) + u64::from(arch::thread_id());
+    let first = chunk * DEPTH as u64 * u64::from(BLOCK_THREADS) + u64::from(arch::thread_id());
     let position = |step: usize| first + step as u64 * u64::from(BLOCK_THREADS);
 
     // Threads past the end repeat the last entry, and store nothing.

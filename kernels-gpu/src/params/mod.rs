@@ -6,10 +6,14 @@
 mod divisor;
 mod gather;
 mod index;
+mod reduce;
+mod sort;
 
 pub use divisor::*;
 pub use gather::*;
 pub use index::*;
+pub use reduce::*;
+pub use sort::*;
 
 use bytemuck::Pod;
 

@@ -95,6 +95,16 @@ fn a_barrier_that_a_thread_skips_is_caught() {
 }
 
 #[test]
+fn a_ballot_that_a_thread_skips_is_caught() {
+    assert_caught("divergent vote", |_, thread| {
+        if thread != 5 {
+            // SAFETY: the emulator checks the ballot.
+            unsafe { arch::agreeing(1) };
+        }
+    });
+}
+
+#[test]
 fn unwritten_memory_is_poisoned() {
     assert_eq!(launch(0, |_, _| ()).unwrap(), [0xA5A5_A5A5; THREADS as usize]);
 }

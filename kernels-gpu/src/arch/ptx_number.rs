@@ -1,0 +1,81 @@
+//! Arithmetic on accumulators, as inline PTX. With `.rn`, the assembler may not fuse two
+//! instructions, so each rounds as it does on the CPU.
+
+use core::arch::asm;
+
+use super::Accumulator;
+
+macro_rules! accumulator {
+    ($type:ty, $class:ident, $add:literal, $mul:literal, $atomic:literal) => {
+        impl Accumulator for $type {
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                accumulator!(@binary $add, $class, self, other)
+            }
+
+            #[inline(always)]
+            fn times(self, other: Self) -> Self {
+                accumulator!(@binary $mul, $class, self, other)
+            }
+
+            #[inline(always)]
+            unsafe fn add_atomically(self, address: u64) {
+                // SAFETY: passed on to the caller.
+                unsafe {
+                    asm!(
+                        concat!("red.global.", $atomic, " [{}], {};"),
+                        in(reg64) address,
+                        in($class) self.0,
+                        options(nostack),
+                    );
+                }
+            }
+        }
+    };
+    (@binary $opcode:literal, $class:ident, $a:expr, $b:expr) => {{
+        let result;
+        // SAFETY: arithmetic on registers.
+        unsafe {
+            asm!(
+                concat!($opcode, " {}, {}, {};"),
+                out($class) result,
+                in($class) $a.0,
+                in($class) $b.0,
+                options(pure, nomem, nostack),
+            );
+        }
+        Self(result)
+    }};
+}
+
+accumulator!(super::F32, reg32, "add.rn.f32", "mul.rn.f32", "add.f32");
+accumulator!(super::F64, reg64, "add.rn.f64", "mul.rn.f64", "add.f64");
+accumulator!(super::I32, reg32, "add.u32", "mul.lo.u32", "add.u32");
+accumulator!(super::I64, reg64, "add.u64", "mul.lo.u64", "add.u64");
+
+/// The bits of the `f32` that equals the `f16` with these bits.
+#[inline(always)]
+pub fn f16_to_f32(bits: u16) -> u32 {
+    let wide;
+    // SAFETY: arithmetic on registers.
+    unsafe {
+        asm!("cvt.f32.f16 {}, {};", out(reg32) wide, in(reg16) bits, options(pure, nomem, nostack));
+    }
+    wide
+}
+
+/// The bits of the `f16` that is nearest to the `f32` with these bits, ties to even.
+#[inline(always)]
+pub fn f32_to_f16(bits: u32) -> u16 {
+    let narrow;
+    // SAFETY: arithmetic on registers.
+    unsafe {
+        asm!(
+            "cvt.rn.f16.f32 {}, {};",
+            out(reg16) narrow,
+            in(reg32) bits,
+            options(pure, nomem, nostack),
+        );
+    }
+    narrow
+}

@@ -1,0 +1,143 @@
+//! Parameters of the reduce kernels.
+//!
+//! A *group* is the entries that go to one row of the target. A *column* is a place within a row,
+//! counted through all dimensions but the indexed one.
+
+use core::mem::offset_of;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Divisor, List, Lookup, MAX_AXES, PlanAddresses, Reporter, SmallDivisor};
+
+/// Contributions that are summed left to right. It decides the bits of every sum, on every device,
+/// so it never changes.
+///
+/// In µs on an H100, with leaves of 8, 16, 32 and 64: `add-exact/zipf-f32` took 911, 854, 734 and
+/// 700, `add-exact/narrow-zipf` 1,402, 1,381, 1,272 and 1,245, and `add-exact/scalar` 937, 954, 945
+/// and 701. Longer leaves mean fewer partial sums to store and join.
+pub const LEAF: u32 = 64;
+
+/// Partial sums that one thread of `join` combines. Any power of two gives the same bits.
+pub const FAN_IN: u32 = 256;
+
+/// The most entries in a block of `leaves`.
+pub const MAX_TILE_ENTRIES: u32 = 1024;
+
+/// The most lanes of each row that a block of `leaves` takes.
+pub const MAX_CHUNK_LANES: u32 = 32;
+
+/// A byte offset or stride in each of the three operands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct Steps {
+    pub source: i64,
+    pub target: i64,
+    pub scale: i64,
+}
+
+impl Steps {
+    /// `count` of these steps.
+    #[inline]
+    pub fn times(self, count: usize) -> Self {
+        let times = |step: i64| step.wrapping_mul(count as i64);
+        Self { source: times(self.source), target: times(self.target), scale: times(self.scale) }
+    }
+}
+
+/// One dimension of the columns.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ColumnAxis {
+    /// Its length.
+    pub extent: Divisor,
+    /// A step along it.
+    pub steps: Steps,
+}
+
+/// Where the operands' rows and columns are.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Operands {
+    /// Each one's first element. Without a scale, that address is 0.
+    pub start: Steps,
+    /// From one row to the next. The scale moves with the rows that the index names.
+    pub row_steps: Steps,
+    /// A step along the outermost axis of the columns.
+    pub outer_steps: Steps,
+    /// The number of columns, in the kernel's lanes.
+    pub lanes: Divisor,
+    /// From one element of a lane to the next, in the scale.
+    pub scale_step: i64,
+    /// The bits of the last factor, in the accumulator's type.
+    pub alpha: u64,
+    /// 1 to add to what the target holds, 0 to overwrite it.
+    pub accumulate: u32,
+    /// How many of `inner_axes` are in use.
+    pub inner_rank: u32,
+    /// The other axes of the columns, innermost first.
+    pub inner_axes: [ColumnAxis; MAX_AXES - 1],
+}
+
+/// Parameters of `leaves`, `join` and `copy_last`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ReduceParams {
+    /// What is reduced into what.
+    pub operands: Operands,
+    /// The groups.
+    pub plan: PlanAddresses,
+    /// The number of entries.
+    pub len: u32,
+    /// Entries in a block of `leaves`.
+    pub tile_entries: u16,
+    /// 1 if `leaves` should ask for all of a leaf's rows before it sums any, else 0.
+    pub prefetch: u16,
+    /// The number of blocks that share a tile's lanes.
+    pub chunks: Divisor,
+    /// Lanes in each of those blocks; the last may have fewer.
+    pub chunk_lanes: SmallDivisor,
+    /// Two rows of accumulators for every [`LEAF`] entries.
+    pub partials: u64,
+    /// The first leaves of sums that `join` has to make: for each, its first entry, and in
+    /// the upper half its number within the group. There is room for as many as for partials.
+    pub joins: u64,
+    /// A `u32` that counts `joins`, from 0.
+    pub join_count: u64,
+    /// The leaves under each partial sum that this level of `join` combines.
+    pub join_span: u64,
+    /// The number of threads of `join`.
+    pub join_threads: u64,
+    /// Where the plan's bad index goes.
+    pub reporter: Reporter,
+}
+
+/// Parameters of `add_atomic` and `weigh`, which read the index as it stands.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct DirectParams {
+    /// What is added to what.
+    pub operands: Operands,
+    /// Finds the rows.
+    pub lookup: Lookup,
+    /// For `add_atomic`: a `u32` that is 1 if the index has a bad entry, or 0 if each block is to
+    /// read the whole index and find out.
+    pub any_bad: u64,
+    /// For `weigh`: the step in the scale from one entry to the next.
+    pub scale_entry_step: i64,
+    /// For `weigh`: 1 to store accumulators, 0 to round to the element type.
+    pub keep_wide: u64,
+    /// Where a bad index goes.
+    pub reporter: Reporter,
+}
+
+/// Elements that each thread of `add_atomic` adds.
+pub const ATOMIC_DEPTH: usize = 4;
+
+impl List<ColumnAxis> for ReduceParams {
+    const OFFSET: usize = offset_of!(Self, operands.inner_axes);
+}
+
+impl List<ColumnAxis> for DirectParams {
+    const OFFSET: usize = offset_of!(Self, operands.inner_axes);
+}

@@ -1,0 +1,102 @@
+//! Parameters of the kernels that build and read an index plan.
+//!
+//! A *key* is an index entry after its bounds policy: a row, or [`NO_ROW`]. A *pair* is a `u64`
+//! with a key in its upper half and that entry's position in its lower.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Lookup, Reporter};
+
+/// The key of an entry that is skipped or bad. No row has this number.
+pub const NO_ROW: u32 = u32::MAX;
+
+/// The most bits that one pass sorts by. Each thread of a block then looks after two bins.
+pub const MAX_DIGIT_BITS: u32 = 9;
+
+/// Words in each pass's histogram.
+pub const MAX_BINS: u32 = 1 << MAX_DIGIT_BITS;
+
+/// Enough for 32 bits.
+pub const MAX_PASSES: u32 = 4;
+
+/// Consecutive entries that a thread of `sort_count` reads at a time. Keys are stored in such
+/// groups.
+pub const COUNT_DEPTH: usize = 4;
+
+/// Entries that each thread of the `unique_` kernels looks at.
+pub const UNIQUE_DEPTH: usize = 8;
+
+/// Where the parts of a plan are.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct PlanAddresses {
+    /// An `ErrorRecord` of the index's first bad entry, unpublished if it has none.
+    pub verdict: u64,
+    /// The pairs, sorted by key and then by position.
+    pub pairs: u64,
+    /// The keys in the order of the index.
+    pub keys: u64,
+}
+
+/// What the launches of one sort tell each other. It starts out as zeros.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct SortTally {
+    /// 1 if an entry is bad.
+    pub any_bad: u32,
+    /// 1 if a key is below the one before it.
+    pub unsorted: u32,
+    /// The next tile of each pass.
+    pub tickets: [u32; MAX_PASSES as usize],
+    /// How many keys have each digit, for each pass.
+    pub histograms: [[u32; MAX_BINS as usize]; MAX_PASSES as usize],
+}
+
+/// Parameters of `sort_count`, `sort_pass` and `sort_block`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct SortParams {
+    /// The index; it has at least 1 and fewer than 2^32 entries.
+    pub lookup: Lookup,
+    /// What is built. With `keys` 0, `sort_count` only checks.
+    pub plan: PlanAddresses,
+    /// A [`SortTally`]. For `sort_block` it is instead a `u32` to clear, or 0.
+    pub tally: u64,
+    /// The pairs that this pass reads, unless it is the first.
+    pub from: u64,
+    /// The pairs that this pass writes.
+    pub to: u64,
+    /// This pass's look-back words, one for each bin of each tile. They start out as zeros.
+    pub progress: u64,
+    /// The bits of a digit.
+    pub bits: u32,
+    /// The number of passes. With 0 the pairs are left in the order of the index.
+    pub passes: u32,
+    /// The number of this pass.
+    pub pass: u32,
+    /// The number of blocks of `sort_count`.
+    pub count_blocks: u32,
+    /// Where a bad index goes.
+    pub reporter: Reporter,
+}
+
+/// Parameters of the kernels that read a plan and no rows.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct PlanParams {
+    /// The plan.
+    pub plan: PlanAddresses,
+    /// Its number of entries.
+    pub len: u64,
+    /// A `u32` for each block: `unique_count` writes its number of distinct keys, and
+    /// `unique_fill` reads the number before it.
+    pub tiles: u64,
+    /// Where `unique_fill` writes the distinct keys, as `i64`.
+    pub rows: u64,
+    /// An `i64` for each entry, for `unique_fill` and `mark_winners` to write.
+    pub by_position: u64,
+    /// Where `unique_fill` writes how often each key occurs, as `i64`.
+    pub counts: u64,
+    /// Where the plan's bad index goes.
+    pub reporter: Reporter,
+}

@@ -1,0 +1,42 @@
+//! The reduce engine: combines each group of rows in a fixed order.
+//!
+//! A group's contributions form leaves of [`LEAF`](crate::params::LEAF), counted from its first,
+//! each summed left to right. Leaf sums are combined in adjacent pairs, level by level. A missing
+//! partner is stood in for by the identity, which for floats is -0.0 and changes no bit.
+//!
+//! | Kernel | Job |
+//! |---|---|
+//! | [`leaves`] | sums every leaf, and finishes the groups that have only one |
+//! | [`join`] | combines the leaves of longer groups, 256 at a time |
+//! | [`copy_last`] | takes each group's last row instead of a sum |
+//! | [`add_atomic`] | adds in any order, with no plan |
+//! | [`weigh`] | a gather that multiplies, for the gradients of a scaled sum |
+//!
+//! Each kernel is unsafe in the same way: its parameters must describe memory that is valid for the
+//! whole launch, and it must be launched as the host's planner lays down. None relies on the pairs
+//! being sorted to stay within that memory, because a false `unique` hint leaves them unsorted.
+
+mod direct;
+mod join;
+mod leaves;
+mod number;
+mod operands;
+
+pub(crate) use direct::{add_atomic, copy_last, weigh};
+pub(crate) use join::join;
+pub(crate) use leaves::{LEAVES_SHARED_BYTES, leaves};
+pub(crate) use number::{BF16, F16};
+
+use crate::block::offset;
+use crate::params::{LEAF, ReduceParams};
+
+impl ReduceParams {
+    /// The address of the partial sums of the leaf that starts at `entry`, in rows of `row_bytes`.
+    ///
+    /// Among groups of several leaves, any [`LEAF`] aligned entries see at most one first leaf
+    /// start and one later one. So two rows for each such stretch are enough, and need no counting.
+    #[inline(always)]
+    fn partial_row(&self, entry: u64, is_first: bool, row_bytes: u64) -> u64 {
+        offset(self.partials, entry / u64::from(LEAF) * 2 + u64::from(is_first), row_bytes as i64)
+    }
+}

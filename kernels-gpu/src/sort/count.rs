@@ -1,0 +1,79 @@
+//! The first launch of a sort, and the only one that follows the caller's index. Later ones read
+//! the keys that it stores, so an index that changes meanwhile cannot make them overrun a bin.
+
+use core::mem::offset_of;
+
+use super::key_of;
+use super::rank::Digit;
+use crate::arch::{self, Params, Quad, Shared, Word};
+use crate::block::{offset, unrolled};
+use crate::lookup::Row;
+use crate::params::{BLOCK_THREADS, COUNT_DEPTH, MAX_BINS, MAX_PASSES, SortParams, SortTally};
+
+pub(crate) const COUNT_SHARED_BYTES: usize = 4 * (MAX_PASSES * MAX_BINS) as usize;
+
+/// # Safety
+///
+/// See the documentation of [`super`].
+#[inline(always)]
+pub(crate) unsafe fn count(params: Params<SortParams>, shared: Shared) {
+    let (thread, lookup, len) = (arch::thread_id(), &params.lookup, params.lookup.index.len);
+    let histograms = shared.after::<u32>(0);
+    let own_bins =
+        || (0..params.passes * (MAX_BINS / BLOCK_THREADS)).map(|n| n * BLOCK_THREADS + thread);
+    // SAFETY: each thread clears its own words, and all reach the barrier.
+    unsafe {
+        for bin in own_bins() {
+            histograms.set(bin, 0);
+        }
+        arch::barrier();
+    }
+
+    let (mut any_bad, mut unsorted) = (false, false);
+    let mut first = u64::from(arch::block_id() * BLOCK_THREADS + thread) * COUNT_DEPTH as u64;
+    while first < len {
+        // The entry before this thread's comes too, to see whether the index is sorted already.
+        let position = |step: usize| (first + step as u64).saturating_sub(1).min(len - 1);
+        let mut keys = [0; COUNT_DEPTH + 1];
+        // SAFETY: positions are clamped to the index, whose keys have room for a whole group, and
+        // a digit is below the number of bins.
+        unsafe {
+            let values = lookup.index.read_many::<{ COUNT_DEPTH + 1 }>(position);
+            unrolled!(step in COUNT_DEPTH + 1 => {
+                let row = lookup.follow(values[step]).row;
+                any_bad |= row == Row::BAD;
+                keys[step] = key_of(row);
+            });
+            unrolled!(step in COUNT_DEPTH => { unsorted |= keys[step + 1] < keys[step]; });
+            if params.plan.keys != 0 {
+                Quad(keys[1], keys[2], keys[3], keys[4]).store(offset(params.plan.keys, first, 4));
+            }
+            for pass in 0..params.passes {
+                unrolled!(step in COUNT_DEPTH => {
+                    if first + (step as u64) < len {
+                        let digit = Digit::new(pass, params.bits).of(keys[step + 1]);
+                        histograms.fetch_add(pass * MAX_BINS + digit, 1);
+                    }
+                });
+            }
+        }
+        first += u64::from(params.count_blocks * BLOCK_THREADS) * COUNT_DEPTH as u64;
+    }
+
+    // SAFETY: every thread is here, and the fields are within the tally.
+    unsafe {
+        if arch::barrier_or(any_bad) && thread == 0 {
+            1u32.store(params.tally + offset_of!(SortTally, any_bad) as u64);
+        }
+        if arch::barrier_or(unsorted) && thread == 0 {
+            1u32.store(params.tally + offset_of!(SortTally, unsorted) as u64);
+        }
+        let totals = params.tally + offset_of!(SortTally, histograms) as u64;
+        for bin in own_bins() {
+            let keys = histograms.get(bin);
+            if keys != 0 {
+                arch::fetch_add(offset(totals, bin.into(), 4), keys);
+            }
+        }
+    }
+}

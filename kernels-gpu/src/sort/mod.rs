@@ -1,0 +1,78 @@
+//! Builds an index plan: a checked, stable radix sort of (key, position) pairs, low digits first.
+//!
+//! | Kernel | Job |
+//! |---|---|
+//! | [`count`] | reads the index once: checks it, stores its keys, and counts every pass's digits |
+//! | [`pass`] | sorts by one digit in one sweep, as Onesweep does (Adinets and Merrill, 2022) |
+//! | [`block`] | all of that in one block, for a short index |
+//!
+//! Each kernel is unsafe in the same way: its parameters must describe memory that is valid for the
+//! whole launch, and it must be launched as the host's planner lays down.
+
+mod block;
+mod count;
+mod pass;
+mod rank;
+mod readers;
+
+pub(crate) use block::block;
+pub(crate) use count::{COUNT_SHARED_BYTES, count};
+pub(crate) use pass::pass;
+pub(crate) use rank::sort_shared_bytes;
+pub(crate) use readers::{UNIQUE_SHARED_BYTES, repeat_error, unique_count, unique_fill, winners};
+
+use crate::arch::Word;
+use crate::block::offset;
+use crate::lookup::Row;
+use crate::params::{NO_ROW, PlanAddresses};
+
+#[inline(always)]
+fn key_of(row: Row) -> u32 {
+    row.number().map_or(NO_ROW, |number| number as u32)
+}
+
+/// A key with the position of its entry.
+#[derive(Clone, Copy)]
+pub(crate) struct Pair(pub(crate) u64);
+
+impl Pair {
+    /// Fills a tile up; a stable sort leaves it behind every real pair.
+    const PADDING: Self = Self(u64::MAX);
+
+    #[inline(always)]
+    fn new(key: u32, position: u32) -> Self {
+        Self(u64::from(key) << 32 | u64::from(position))
+    }
+
+    #[inline(always)]
+    pub(crate) fn key(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn position(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+impl PlanAddresses {
+    /// # Safety
+    ///
+    /// The plan must be built, and have more than `at` entries.
+    #[inline(always)]
+    pub(crate) unsafe fn pair(&self, at: u64) -> Pair {
+        // SAFETY: passed on to the caller.
+        Pair(unsafe { u64::load(offset(self.pairs, at, 8)) })
+    }
+
+    /// Whether the plan, of `len` entries, has an entry `at` with `key`.
+    ///
+    /// # Safety
+    ///
+    /// The plan must be built, and have `len` entries.
+    #[inline(always)]
+    pub(crate) unsafe fn has_key(&self, len: u64, at: u64, key: u32) -> bool {
+        // SAFETY: the entry exists.
+        at < len && unsafe { self.pair(at) }.key() == key
+    }
+}

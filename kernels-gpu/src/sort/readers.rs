@@ -1,0 +1,97 @@
+//! Kernels that read a plan and no rows. Each is unsafe as those of [`super`] are.
+
+#![allow(clippy::missing_safety_doc)]
+
+use crate::arch::{self, Params, Shared, Word};
+use crate::block::{SCAN_SHARED_BYTES, exclusive_sum, gallop, offset};
+use crate::params::{BLOCK_THREADS, NO_ROW, PlanParams, UNIQUE_DEPTH};
+
+pub(crate) const UNIQUE_SHARED_BYTES: usize = SCAN_SHARED_BYTES;
+
+/// Records a bad plan's error again, for a gather that uses the plan.
+#[inline(always)]
+pub(crate) unsafe fn repeat_error(params: Params<PlanParams>, _: Shared) {
+    // SAFETY: the plan is built.
+    unsafe { params.reporter.admits(params.plan.verdict) };
+}
+
+/// Writes each entry's row if no later entry has the same, and else -1.
+#[inline(always)]
+pub(crate) unsafe fn winners(params: Params<PlanParams>, _: Shared) {
+    let at = arch::global_thread();
+    // SAFETY: the plan is built, and its positions are below its length.
+    unsafe {
+        let good = params.reporter.admits(params.plan.verdict);
+        if at < params.len {
+            let pair = params.plan.pair(at);
+            let wins = good
+                && pair.key() != NO_ROW
+                && !params.plan.has_key(params.len, at + 1, pair.key());
+            let row = if wins { pair.key().into() } else { u64::MAX };
+            row.store(offset(params.by_position, pair.position().into(), 8));
+        }
+    }
+}
+
+/// Counts the groups that begin in each block's entries.
+#[inline(always)]
+pub(crate) unsafe fn unique_count(params: Params<PlanParams>, shared: Shared) {
+    // SAFETY: the plan is built, every thread is here, and the block has a word.
+    unsafe {
+        params.reporter.admits(params.plan.verdict);
+        let own = own_heads(&params);
+        let total = exclusive_sum(own, shared.after(0)) + own;
+        if arch::thread_id() == BLOCK_THREADS - 1 {
+            (total as u32).store(offset(params.tiles, arch::block_id().into(), 4));
+        }
+    }
+}
+
+/// Writes each group's row and length, and each entry's group.
+#[inline(always)]
+pub(crate) unsafe fn unique_fill(params: Params<PlanParams>, shared: Shared) {
+    // SAFETY: the plan is built, every thread reaches the scan, and the outputs have room for the
+    // groups that `unique_count` counted.
+    unsafe {
+        let before_block = u32::load(offset(params.tiles, arch::block_id().into(), 4));
+        let mut groups =
+            u64::from(before_block) + exclusive_sum(own_heads(&params), shared.after(0));
+        for at in own_entries(&params) {
+            let pair = params.plan.pair(at);
+            if is_head(&params, at) {
+                u64::from(pair.key()).store(offset(params.rows, groups, 8));
+                let more = gallop(|on| params.plan.has_key(params.len, at + on, pair.key()));
+                (more + 1).store(offset(params.counts, groups, 8));
+                groups += 1;
+            }
+            let group = if pair.key() == NO_ROW { u64::MAX } else { groups - 1 };
+            group.store(offset(params.by_position, pair.position().into(), 8));
+        }
+    }
+}
+
+#[inline(always)]
+fn own_entries(params: &PlanParams) -> core::ops::Range<u64> {
+    let first = arch::global_thread() * UNIQUE_DEPTH as u64;
+    first..params.len.min(first + UNIQUE_DEPTH as u64)
+}
+
+#[inline(always)]
+unsafe fn own_heads(params: &PlanParams) -> u64 {
+    let mut heads = 0;
+    for at in own_entries(params) {
+        // SAFETY: the entry exists.
+        heads += u64::from(unsafe { is_head(params, at) });
+    }
+    heads
+}
+
+/// Whether entry `at`, which must exist, is the first of a group.
+#[inline(always)]
+unsafe fn is_head(params: &PlanParams, at: u64) -> bool {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        let key = params.plan.pair(at).key();
+        key != NO_ROW && !params.plan.has_key(params.len, at.wrapping_sub(1), key)
+    }
+}
