@@ -14,9 +14,15 @@
 //! | [`index_select_cat`] | rows of many tables, flattened and joined |
 //! | [`sparse_gather`] | the rows named by the first entries of an index |
 //! | [`padded_index_select`] | `table[col[index]]`, with -1 as padding |
+//! | [`index_add`] | slices added to a tensor, in a fixed order |
+//! | [`sparse_scatter_add`] | the same for the first entries of an index |
+//! | [`index_copy`] | slices written to a tensor; the last duplicate wins |
 //!
-//! Each also has an `_into` form, which takes its output and a [`Workspace`] and allocates no
-//! tensor, and a `_workspace` function, which says how large that workspace must be.
+//! Each has its gradient in a `_backward` operator. An [`IndexPlan`] can stand for an index that is
+//! used more than once, and spares those that sum their sort.
+//!
+//! Each operator also has an `_into` form, which takes its output and a [`Workspace`] and allocates
+//! no tensor, and a `_workspace` function, which says how large that workspace must be.
 //!
 //! # Bad indices
 //!
@@ -52,13 +58,13 @@ pub use half::{bf16, f16};
 pub use ops::*;
 pub use runtime::{Device, Graph, Stream};
 pub use tensor::{
-    Element, IndexElement, Indices, MAX_RANK, Tensor, TensorView, TensorViewMut, Workspace,
+    Element, IndexElement, Indices, MAX_RANK, Number, Tensor, TensorView, TensorViewMut, Workspace,
 };
 
 /// What gatherix's own tests need to stand in for the driver. It may change in any release.
 #[cfg(feature = "unstable-queue")]
 #[doc(hidden)]
 pub mod unstable {
-    pub use crate::gpu::Launch;
+    pub use crate::gpu::{Launch, Work};
     pub use crate::runtime::queue::*;
 }

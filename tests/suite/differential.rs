@@ -1,12 +1,12 @@
 //! Seeded property tests: any shape, strides, types and policy give what the model gives, touch
 //! nothing else, and report the model's first bad index.
 
-use fastrand::Rng;
 use gatherix::*;
 
-use crate::support::model::{self, Bad, Choice};
-use crate::support::random::{self, Index, Operand, Strides};
-use crate::support::{On, assert_same, tests};
+use crate::support::case::{Case, with};
+use crate::support::model::{self, Bad};
+use crate::support::random::{self, Operand, Strides};
+use crate::support::{On, tests};
 
 /// For each element type.
 const CASES: u64 = 60;
@@ -66,7 +66,8 @@ fn strided_transfers_match_the_model(on: &On) -> Result<()> {
     Ok(())
 }
 
-/// Row lengths on both sides of a block's width, a tile, and the longest run that a tile divides by.
+/// Row lengths on both sides of a block's width, a tile, and the longest run that a tile divides
+/// by.
 fn rows_at_every_boundary(on: &On) -> Result<()> {
     for lanes in [1, 2, 3, 4, 5, 15, 16, 17, 255, 257, 767, 769, 4095, 4097, 16383, 16385, 40001] {
         let count = (10_000 / lanes).max(3);
@@ -109,87 +110,6 @@ fn in_every_width(
     select_along::<u32>(Case::new(on, seed + 2), shape, dim, count, strides)?;
     select_along::<u64>(Case::new(on, seed + 3), shape, dim, count, strides)?;
     select_along::<u128>(Case::new(on, seed + 4), shape, dim, count, strides)
-}
-
-struct Case<'a> {
-    on: &'a On,
-    seed: u64,
-    rng: Rng,
-    bounds: Bounds,
-}
-
-impl<'a> Case<'a> {
-    fn new(on: &'a On, seed: u64) -> Self {
-        let mut rng = Rng::with_seed(seed);
-        let bounds =
-            rng.choice([Bounds::Error, Bounds::Wrap, Bounds::Clamp, Bounds::Fill]).unwrap();
-        Self { on, seed, rng, bounds }
-    }
-
-    /// Mostly small, often round, now and then 0.
-    fn extent(&mut self, most: usize) -> usize {
-        let (any, small) = (self.rng.usize(1..=most.max(1)), self.rng.usize(1..=most.clamp(1, 4)));
-        match self.rng.u8(..24) {
-            0 => 0,
-            1..8 => small,
-            8..14 => 1 << any.ilog2(),
-            _ => any,
-        }
-    }
-
-    /// A shape with about `budget` elements at most.
-    fn shape(&mut self, mut budget: usize) -> Vec<usize> {
-        let rank = self.rng.choice([1, 2, 2, 2, 3, 3, 4, 6, MAX_RANK]).unwrap();
-        let mut shape = Vec::new();
-        for _ in 0..rank {
-            shape.push(self.extent(budget.min(if rank > 3 { 3 } else { 70 })));
-            budget /= shape[shape.len() - 1].max(1);
-        }
-        shape
-    }
-
-    /// An index length that keeps the selection along `dim` of `shape` small.
-    fn count(&mut self, shape: &[usize], dim: usize) -> usize {
-        self.extent(6000 / with(shape, dim, 1).iter().product::<usize>().max(1))
-    }
-
-    fn operand<T: Element>(&mut self, shape: &[usize], strides: Strides) -> Operand<T> {
-        Operand::new(self.on, &mut self.rng, shape, strides)
-    }
-
-    fn index(&mut self, len: usize, size: usize) -> (Index, Vec<Choice>) {
-        let index = Index::new(self.on, &mut self.rng, len, size);
-        let choose = |(position, value)| model::choose(position, value, size, self.bounds);
-        let choices = index.values().into_iter().enumerate().map(choose).collect();
-        (index, choices)
-    }
-
-    fn options<T: Element>(&mut self) -> (GatherOptions<T>, T) {
-        let fill =
-            if self.rng.u8(..4) == 0 { T::zeroed() } else { random::elements(&mut self.rng, 1)[0] };
-        (GatherOptions::new().bounds(self.bounds).fill(fill), fill)
-    }
-
-    fn check<T: Element>(
-        &self,
-        call: Result<()>,
-        out: &Operand<T>,
-        expected: &[T],
-        bad: Option<Bad>,
-    ) -> Result<()> {
-        let case = (self.seed, std::any::type_name::<T>(), self.bounds, &out.layout);
-        let reported = match self.on.settle(call) {
-            Ok(()) => None,
-            Err(error) => Some(error.bad_index().map(Bad::from).ok_or(error)?),
-        };
-        assert_eq!(reported, bad, "in {case:?}");
-        assert_same(&out.buffer.to_vec(self.on)?, &out.overwritten(expected), case);
-        Ok(())
-    }
-}
-
-fn with(shape: &[usize], dim: usize, extent: usize) -> Vec<usize> {
-    [&shape[..dim], &[extent], &shape[dim + 1..]].concat()
 }
 
 fn index_select_case<T: Element>(mut case: Case) -> Result<()> {

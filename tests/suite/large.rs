@@ -36,6 +36,7 @@ tests! {
         output_past_2_32_elements,
         index_past_2_32_entries,
         very_wide_rows,
+        gradient_past_2_31,
     ]
 }
 
@@ -96,5 +97,30 @@ fn very_wide_rows(on: &On) -> Result<()> {
         let result = gather.rows(on, &table, &on.list(&[0i64, 3]), defaults())?;
         assert_same(&result.to_vec(on)?, &expected, gather);
     }
+    Ok(())
+}
+
+fn gradient_past_2_31(on: &On) -> Result<()> {
+    let _turn = one_at_a_time();
+    let (ones, index) =
+        (on.tensor(&vec![1.0f32; 2 * 65_536], &[2, 65_536]), on.list(&[0i32, 32_768]));
+    let mut table = index_select_backward(on, &ones, 0, &index, 32_769, ScatterOptions::new())?;
+    let holds = |table: &Tensor<f32>, ends: f32| -> Result<()> {
+        for (row, value) in [(0, ends), (1, 0.0), (16_384, 0.0), (32_767, 0.0), (32_768, ends)] {
+            assert_same(&table.view().narrow(0, row, 1)?.to_vec(on)?, &vec![value; 65_536], row);
+        }
+        Ok(())
+    };
+    holds(&table, 1.0)?;
+    index_add(on, &mut table, 0, &index, &ones, AddOptions::new())?;
+    index_add(on, &mut table, 0, &index, &ones, AddOptions::new().deterministic(false))?;
+    holds(&table, 3.0)?;
+    index_copy(on, &mut table, 0, &index, &ones, ScatterOptions::new())?;
+    holds(&table, 1.0)?;
+
+    // And as a source, with a single group far past 2^31.
+    let zeros = Tensor::<i32>::zeros(on, &[32_769])?;
+    let total = index_select_backward(on, &table, 0, &zeros, 1, ScatterOptions::new())?;
+    assert_same(&total.to_vec(on)?, &vec![2.0; 65_536], "the sum of all rows");
     Ok(())
 }

@@ -5,13 +5,17 @@ mod arguments;
 mod bad_indices;
 mod cases;
 mod differential;
+mod gradients;
+mod index_plans;
 mod interop;
 mod large;
 mod operators;
 mod overlap;
 mod plans;
 mod process;
+mod scatter_cases;
 mod streams;
+mod sums;
 mod support;
 mod views;
 
@@ -34,6 +38,10 @@ const MODULES: &[&[Test]] = &[
     plans::TESTS,
     process::TESTS,
     streams::TESTS,
+    gradients::TESTS,
+    index_plans::TESTS,
+    scatter_cases::TESTS,
+    sums::TESTS,
     views::TESTS,
 ];
 

@@ -9,7 +9,7 @@ use crate::support::model::Layout;
 use crate::support::{GATHERS, On, assert_fails, defaults, random, tests};
 
 /// A second, mutable view of what `view` shows, as another library could hand us.
-fn alias<'a, T: Element>(view: TensorView<'a, T>) -> TensorViewMut<'a, T> {
+pub fn alias<'a, T: Element>(view: TensorView<'a, T>) -> TensorViewMut<'a, T> {
     // SAFETY: the memory outlives the work, is never lent out as a slice, and is on one stream.
     unsafe {
         TensorViewMut::from_raw_parts(

@@ -45,7 +45,9 @@ fn the_load_width_follows_row_size_and_alignment(on: &On) -> Result<()> {
     }
     let no_columns = Tensor::<u8>::zeros(on, &[1, 0])?;
     seen.extend(launched(on, index_select(on, &no_columns, 0, &index, defaults())));
-    assert!(Kernel::ALL.iter().all(|kernel| seen.contains(kernel)), "a kernel is never chosen");
+    let mut gathers = Kernel::ALL.iter().filter(|kernel| kernel.name().starts_with("gather"));
+    assert!(gathers.all(|kernel| seen.contains(kernel)), "a kernel is never chosen");
+    assert_eq!(seen.last(), Some(&check_index));
     Ok(())
 }
 

@@ -7,7 +7,10 @@ use crate::support::{GATHERS, On, assert_fails, assert_same, defaults, tests};
 /// Enough work to go to rayon.
 fn large_call_is_right(on: &On) -> Result<bool> {
     let (table, index) = (on.tensor(&[[1u8; 64], [2; 64]], &[2]), on.list(&vec![1; 100_000]));
-    Ok(index_select(on, &table, 0, &index, defaults())?.to_vec(on)? == vec![[2; 64]; 100_000])
+    let mixed = on.list(&(0..400_000).map(|at| i32::from(at % 4 == 0)).collect::<Vec<_>>());
+    let sums = index_select_backward(on, &mixed, 0, &mixed, 2, ScatterOptions::new())?;
+    let rows = index_select(on, &table, 0, &index, defaults())?;
+    Ok(rows.to_vec(on)? == vec![[2; 64]; 100_000] && sums.to_vec(on)? == [0, 100_000])
 }
 
 /// Runs the test alone with a PTX folder of `manifest` and one kernel, and returns a call's error.

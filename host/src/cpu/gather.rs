@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use gatherix_kernels::params::ErrorRecord;
-
-use super::lookup::{Lookup, Outcome};
+use super::lookup::{Lookup, Outcome, first_bad};
 use super::parallel::any_of_pieces;
 use crate::engine::{Call, Walk};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::tensor::Address;
 
 /// The bytes that one task moves: tens of microseconds, which hides the cost of stealing it.
@@ -24,12 +22,12 @@ const LOOKUP_BYTES: usize = 32;
 pub(crate) unsafe fn gather(call: &Call, walks: &[Walk]) -> Result<()> {
     let mut result = Ok(());
     for (source, walk) in walks.iter().enumerate() {
-        let lookup = Lookup::new(walk, call.bounds);
+        let lookup = Lookup::new(&walk.route, call.bounds);
         // SAFETY: passed on to the caller.
         unsafe {
             let suspect = walk.run_bytes == 0 || move_all(walk, lookup, call.fill);
             if suspect && result.is_ok() {
-                result = first_bad(call, source, walk, lookup);
+                result = first_bad(call, source, &walk.route);
             }
         }
     }
@@ -129,25 +127,4 @@ unsafe fn copy(from: Address, to: Address, bytes: usize) {
     } else {
         copy_piece(0..bytes);
     }
-}
-
-/// # Safety
-///
-/// The walk's indices must be on the CPU.
-unsafe fn first_bad(call: &Call, source: usize, walk: &Walk, lookup: Lookup) -> Result<()> {
-    for position in 0..walk.index.stored_len() {
-        // SAFETY: the position is within the index.
-        if let Outcome::Bad { value, size, col_position } = unsafe { lookup.find(position) } {
-            return Err(Error::from_record(&ErrorRecord {
-                published: 1,
-                call: call.code(),
-                source: source as u64,
-                position: position as u64,
-                col_position: col_position.map_or(-1, |at| at as i64),
-                value,
-                size: size as u64,
-            }));
-        }
-    }
-    Ok(())
 }

@@ -1,10 +1,13 @@
 //! From a position in an index to a row, under a bounds policy.
 
-use gatherix_kernels::params::IndexKind;
+use bytemuck::Zeroable;
+use gatherix_kernels::params::{ErrorRecord, IndexKind};
 
-use crate::engine::{Bounds, Walk};
+use crate::engine::{Bounds, Call, Plan, Route};
+use crate::error::{Error, Result};
 use crate::tensor::{Address, Indices};
 
+#[derive(Clone, Copy)]
 pub(super) enum Outcome {
     Row(usize),
     Fill,
@@ -62,14 +65,15 @@ pub(super) struct Lookup {
 }
 
 impl Lookup {
-    pub(super) fn new(walk: &Walk, bounds: Bounds) -> Self {
-        let col = walk.col.map(|col| Entries::new(col, walk.rows));
-        Self { index: Entries::new(walk.index, walk.index_range()), col, bounds }
+    pub(super) fn new(route: &Route, of_call: Bounds) -> Self {
+        let (col, bounds) =
+            (route.col.map(|col| Entries::new(col, route.rows)), route.bounds(of_call));
+        Self { index: Entries::new(route.index, route.index_range()), col, bounds }
     }
 
     /// # Safety
     ///
-    /// The walk's indices must be on the CPU, and `position` below the length of its index.
+    /// The route's indices must be on the CPU, and `position` below the length of its index.
     #[inline(always)]
     pub(super) unsafe fn find(&self, position: usize) -> Outcome {
         // SAFETY: passed on to the caller.
@@ -83,4 +87,59 @@ impl Lookup {
             (_, outcome) => outcome,
         }
     }
+}
+
+/// The error for the first bad entry of the call's route number `source`, if it has one.
+///
+/// # Safety
+///
+/// The route's indices must be on the CPU.
+pub(super) unsafe fn first_bad(call: &Call, source: usize, route: &Route) -> Result<()> {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        match &route.index.plan {
+            Some(plan) => plan_error(call, source, plan),
+            None => error_of(call, source, verdict(route, call.bounds)),
+        }
+    }
+}
+
+/// # Safety
+///
+/// The plan must be on the CPU, and have its verdict.
+pub(super) unsafe fn plan_error(call: &Call, source: usize, plan: &Plan) -> Result<()> {
+    // SAFETY: a plan starts with its verdict.
+    let found = unsafe { plan.memory.address.0.cast::<ErrorRecord>().read() };
+    error_of(&Call { bounds: plan.bounds, ..*call }, source, found)
+}
+
+fn error_of(call: &Call, source: usize, found: ErrorRecord) -> Result<()> {
+    if found.published == 0 {
+        return Ok(());
+    }
+    let (call, source) = (call.code(), (call.first_source + source) as u64);
+    Err(Error::from_record(&ErrorRecord { call, source, ..found }))
+}
+
+/// The first bad entry of a bare index, unpublished if it has none.
+///
+/// # Safety
+///
+/// The route's indices must be on the CPU.
+pub(super) unsafe fn verdict(route: &Route, bounds: Bounds) -> ErrorRecord {
+    let lookup = Lookup::new(route, bounds);
+    for position in 0..route.index.stored_len() {
+        // SAFETY: the position is within the index.
+        if let Outcome::Bad { value, size, col_position } = unsafe { lookup.find(position) } {
+            return ErrorRecord {
+                published: 1,
+                position: position as u64,
+                col_position: col_position.map_or(-1, |at| at as i64),
+                value,
+                size: size as u64,
+                ..ErrorRecord::zeroed()
+            };
+        }
+    }
+    ErrorRecord::zeroed()
 }

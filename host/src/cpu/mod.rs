@@ -3,6 +3,10 @@
 mod gather;
 mod lookup;
 mod parallel;
+mod plan;
+mod reduce;
 
 pub(crate) use gather::gather;
 pub(crate) use parallel::note_process;
+pub(crate) use plan::{build_plan, unique, winners};
+pub(crate) use reduce::{reduce, weigh};

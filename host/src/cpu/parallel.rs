@@ -34,3 +34,21 @@ pub(super) fn any_of_pieces(
         .map(|piece| task(piece * grain..len.min((piece + 1) * grain)))
         .reduce(|| false, |a, b| a | b)
 }
+
+/// Runs both, side by side if that is `worthwhile`.
+pub(super) fn join(worthwhile: bool, first: impl FnOnce() + Send, second: impl FnOnce() + Send) {
+    if worthwhile && !is_forked_child() {
+        rayon::join(first, second);
+    } else {
+        first();
+        second();
+    }
+}
+
+pub(super) fn sort(words: &mut [u64]) {
+    if words.len() > 1 << 14 && !is_forked_child() {
+        words.par_sort_unstable()
+    } else {
+        words.sort_unstable()
+    }
+}

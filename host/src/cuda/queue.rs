@@ -194,7 +194,11 @@ unsafe impl Queue for CudaQueue {
 
     unsafe fn submit(&self, batch: &Batch) -> Result<()> {
         let (bound, stream) = (self.context.bind()?, self.stream.0);
-        for launch in &batch.launches {
+        for bytes in &batch.work.clears {
+            // SAFETY: passed on to the caller.
+            unsafe { self.zero(bytes.start, (bytes.end - bytes.start) as usize)? };
+        }
+        for launch in &batch.work.launches {
             let function = self.context.function(launch.kernel, &bound)?;
             let (blocks, threads) = (launch.blocks, launch.kernel.threads());
             let mut params = launch.params().as_ptr().cast_mut().cast();

@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::{Call, Walk};
-use crate::error::{Result, ensure};
+use super::{Call, Route, Walk};
+use crate::error::Result;
 use crate::runtime::{Access, Stream};
 use crate::tensor::{Indices, RawView};
 use crate::{cpu, gpu};
@@ -24,10 +24,15 @@ pub(crate) struct Gather<'a> {
     pub(crate) out: RawView<'a>,
 }
 
-impl<'a> Gather<'a> {
+impl Gather<'_> {
+    pub(super) fn route(&self) -> Route<'_> {
+        let rows = self.dim.map_or(1, |dim| self.table.shape()[dim]);
+        Route { index: &self.index, col: self.col.as_ref(), rows }
+    }
+
     /// The table, the index, and `col` if there is one.
-    fn inputs(&self) -> impl Iterator<Item = &RawView<'a>> + Clone {
-        [&self.table, &self.index.raw].into_iter().chain(self.col.iter().map(|col| &col.raw))
+    fn inputs(&self) -> impl Iterator<Item = &RawView<'_>> + Clone {
+        [&self.table].into_iter().chain(self.route().views())
     }
 }
 
@@ -40,31 +45,23 @@ impl Call<'_> {
             // SAFETY: the views are on the CPU, and the output is writable and overlaps nothing.
             return unsafe { cpu::gather(self, &walks) };
         };
-        let launches = gpu::plan_gather(self, &walks, &gpu.target())?;
+        let work = gpu::plan_gather(self, &walks, &gpu.target())?;
         let inputs = gathers.iter().flat_map(Gather::inputs).map(|view| (view, Access::Read));
         // SAFETY: the plan stays within these views, which are on the stream's device.
-        unsafe { stream.submit(launches, inputs.chain([(out, Access::Write)])) }
+        unsafe { stream.submit(work, inputs.chain([(out, Access::Write)])) }
     }
 
     fn check_operands(&self, stream: &Stream, gathers: &[Gather], out: &RawView) -> Result<()> {
-        stream.require_device("out", out.device)?;
-        ensure!(
-            !out.overlaps_itself(),
-            Overlap,
-            "out overlaps itself, with shape {:?} and strides {:?}",
-            out.shape(),
-            out.layout.strides()
-        );
-        for (source, gather) in gathers.iter().enumerate() {
-            for (role, input) in gather.inputs().enumerate() {
-                let name = std::fmt::from_fn(|f| {
-                    let (table, index) = self.operator.operand_names(source);
+        gathers.iter().try_for_each(|gather| gather.route().check_plan())?;
+        let inputs = gathers.iter().enumerate().flat_map(|(source, gather)| {
+            gather.inputs().enumerate().map(move |(role, input)| {
+                let name = std::fmt::from_fn(move |f| {
+                    let (table, index) = self.operator.gather_names(source);
                     f.write_str([&table, &index, "col"][role])
                 });
-                stream.require_device(&name, input.device)?;
-                ensure!(!out.overlaps(input), Overlap, "out overlaps {name}");
-            }
-        }
-        Ok(())
+                (input, name)
+            })
+        });
+        stream.check_apart(inputs, [(out, "out")])
     }
 }

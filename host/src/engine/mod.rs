@@ -1,11 +1,24 @@
 //! Problems as operators describe them, checked and sent to the CPU or the GPU.
 
 mod call;
+mod columns;
+mod copy;
 mod gather;
+mod operands;
+mod operator;
+mod plan;
+mod reduce;
+mod route;
 mod walk;
 
 pub use call::Bounds;
 
-pub(crate) use call::{Call, Operator};
+pub(crate) use call::Call;
+pub(crate) use columns::Columns;
+pub(crate) use copy::{zero, zero_workspace, zeros};
 pub(crate) use gather::{GATHER_WORKSPACE_BYTES, Gather};
+pub(crate) use operator::Operator;
+pub(crate) use plan::{Plan, sort_workspace};
+pub(crate) use reduce::{Combine, Factors, Hints, Reduce, Weigh, accumulators};
+pub(crate) use route::Route;
 pub(crate) use walk::{Axis, Walk};

@@ -3,8 +3,8 @@
 use gatherix_kernels::params::MAX_AXES;
 use smallvec::SmallVec;
 
-use super::Gather;
-use crate::tensor::{Address, Indices, MAX_RANK};
+use super::{Gather, Route};
+use crate::tensor::{Address, MAX_RANK};
 
 const _: () = assert!(MAX_RANK < MAX_AXES);
 
@@ -27,10 +27,8 @@ impl Axis {
 
 #[derive(Clone)]
 pub(crate) struct Walk<'a> {
-    pub(crate) index: &'a Indices<'a>,
-    pub(crate) col: Option<&'a Indices<'a>>,
+    pub(crate) route: Route<'a>,
     pub(crate) table: Address,
-    pub(crate) rows: usize,
     pub(crate) row_stride: isize,
     pub(crate) out: Address,
     /// Innermost in the output first. Exactly one is indexed; no other has an extent of 1.
@@ -49,10 +47,8 @@ impl<'a> Walk<'a> {
             indexed: true,
         };
         let mut walk = Self {
-            index: &gather.index,
-            col: gather.col.as_ref(),
+            route: gather.route(),
             table: gather.table.address,
-            rows: gather.dim.map_or(1, |dim| table.shape()[dim]),
             row_stride: gather.dim.map_or(0, |dim| table.byte_stride(dim)),
             out: gather.out.address,
             axes: SmallVec::from_slice(&[indexed]),
@@ -91,10 +87,5 @@ impl<'a> Walk<'a> {
 
     pub(crate) fn runs(&self) -> usize {
         self.axes.iter().map(|axis| axis.extent).product()
-    }
-
-    /// The number of things that the index chooses from.
-    pub(crate) fn index_range(&self) -> usize {
-        self.col.map_or(self.rows, Indices::len)
     }
 }

@@ -5,8 +5,8 @@ use gatherix_kernels::Kernel::{self, *};
 use gatherix_kernels::params::{BLOCK_THREADS, CatParams, CatSource, MAX_CAT_SOURCES};
 
 use super::lanes::Lane;
-use super::{Planner, tuning};
-use crate::engine::Walk;
+use super::{Planner, policy, tuning};
+use crate::engine::{Bounds, Walk};
 use crate::error::Result;
 
 const CAT: [Kernel; 5] = [gather_cat_1, gather_cat_2, gather_cat_4, gather_cat_8, gather_cat_16];
@@ -21,7 +21,9 @@ impl Planner<'_> {
         }
         let walks = &walks[..count];
         let lane = walks.iter().map(Lane::of).fold(Lane::WIDEST, Lane::min);
-        let Some(fill) = self.fill_pattern(lane, false) else { return Ok(0) };
+        let Some(fill) = self.fill_pattern(lane, self.call.bounds == Bounds::Fill) else {
+            return Ok(0);
+        };
         let total_lanes =
             walks.iter().map(|walk| lane.count_in(walk.runs() * walk.run_bytes)).sum();
 
@@ -29,7 +31,7 @@ impl Planner<'_> {
             count: count as u32,
             depth: tuning::tile_depth(lane, total_lanes, self.target),
             fill,
-            policy: self.policy(),
+            policy: policy(self.call.bounds),
             reporter: self.reporter(first_source),
             ..CatParams::zeroed()
         };
@@ -38,12 +40,12 @@ impl Planner<'_> {
             let source = CatSource {
                 table: walk.table.bits(),
                 row_stride: walk.row_stride as i64,
-                rows: walk.rows as u64,
+                rows: walk.route.rows as u64,
                 out: walk.out.bits(),
-                index: walk.index.raw.address.bits(),
-                index_stride: walk.index.stride() as i32,
-                index_kind: walk.index.kind,
-                entries: walk.index.len() as u32,
+                index: walk.route.index.raw.address.bits(),
+                index_stride: walk.route.index.stride() as i32,
+                index_kind: walk.route.index.kind,
+                entries: walk.route.index.len() as u32,
                 run_lanes: lane.count_in(walk.run_bytes) as u32,
             };
             // A count too large for its field is too large for a launch, which `push` refuses.
@@ -65,7 +67,8 @@ fn fits(walk: &Walk) -> bool {
     let packed =
         walk.run_bytes == 0 || entries.extent == 1 || entries.out_stride == walk.run_bytes as isize;
     packed
-        && walk.col.is_none()
+        && walk.route.col.is_none()
+        && walk.route.index.plan.is_none()
         && u32::try_from(entries.extent.max(walk.run_bytes)).is_ok()
-        && i32::try_from(walk.index.stride()).is_ok()
+        && i32::try_from(walk.route.index.stride()).is_ok()
 }

@@ -8,8 +8,8 @@ use gatherix_kernels::params::{
 };
 
 use super::lanes::Lane;
-use super::{Launches, Planner, Target, tuning};
-use crate::engine::{Axis, Call, Walk};
+use super::{Planner, Target, Work, tuning};
+use crate::engine::{Axis, Call, Route, Walk};
 use crate::error::Result;
 
 const ROWS: [Kernel; 5] =
@@ -21,38 +21,42 @@ const SMALL: [Kernel; 5] =
 
 /// The launches that run `walks`. They are in the order of the walks, so that the first bad index
 /// to be reported is the first of the call.
-pub(crate) fn plan_gather(call: &Call, walks: &[Walk], target: &Target) -> Result<Launches> {
-    let mut planner = Planner { call, target, launches: Launches::new() };
-    let mut source = 0;
-    while source < walks.len() {
-        source += match planner.concatenate(source, &walks[source..])? {
-            0 => planner.alone(source, &walks[source]).map(|()| 1)?,
-            joined => joined,
-        };
-    }
-    Ok(planner.launches)
+pub(crate) fn plan_gather(call: &Call, walks: &[Walk], target: &Target) -> Result<Work> {
+    Planner::collect(call, target, |planner| {
+        let mut source = 0;
+        while source < walks.len() {
+            source += match planner.concatenate(source, &walks[source..])? {
+                0 => planner.alone(source, &walks[source]).map(|()| 1)?,
+                joined => joined,
+            };
+        }
+        Ok(())
+    })
 }
 
 impl Planner<'_> {
     fn alone(&mut self, source: usize, walk: &Walk) -> Result<()> {
-        if walk.index.len() == 0 {
-            return Ok(());
-        }
+        // A plan's keys no longer hold a bad value, so the plan reports it before they can.
+        walk.route.index.plan.map_or(Ok(()), |plan| self.repeat_error(source, &plan))?;
         if walk.run_bytes == 0 {
-            return self.check(source, walk);
+            return self.check(source, &walk.route);
         }
         let lane = Lane::of(walk);
-        if let Some(fill) = self.fill_pattern(lane, walk.col.is_some()) {
+        if let Some(fill) = self.fill_pattern(lane, walk.route.can_skip(self.call.bounds)) {
             return self.in_lanes(source, walk, lane, fill);
         }
         let pieces = self.pieces(walk);
         pieces.iter().try_for_each(|(piece, lane, fill)| self.in_lanes(source, piece, *lane, *fill))
     }
 
-    fn check(&mut self, source: usize, walk: &Walk) -> Result<()> {
-        let mut lookup = self.lookup(walk);
-        lookup.index.len = walk.index.stored_len() as u64;
+    /// Looks for a bad entry, and moves nothing.
+    pub(super) fn check(&mut self, source: usize, route: &Route) -> Result<()> {
+        let mut lookup = self.lookup(route);
+        lookup.index.len = route.index.stored_len() as u64;
         let blocks = lookup.index.len.div_ceil(BLOCK_THREADS.into());
+        if blocks == 0 {
+            return Ok(());
+        }
         self.push(check_index, blocks, &CheckParams { lookup, reporter: self.reporter(source) })
     }
 
@@ -65,7 +69,7 @@ impl Planner<'_> {
     ) -> Result<()> {
         let run_lanes = lane.count_in(walk.run_bytes);
         let plan = match walk.axes[..] {
-            _ if walk.col.is_some() => Self::rows,
+            _ if walk.route.col.is_some() => Self::rows,
             [entries] if tuning::is_small(run_lanes * entries.extent as u64, self.target) => {
                 Self::small
             }
@@ -85,7 +89,7 @@ impl Planner<'_> {
         let (entries, run_lanes) = (&walk.axes[0], lane.count_in(walk.run_bytes));
         let params = SmallParams {
             run_lanes: Divisor::new(run_lanes),
-            index: self.lookup(walk).index,
+            index: self.lookup(&walk.route).index,
             table: walk.table.bits(),
             row_stride: walk.row_stride as i64,
             out: walk.out.bits(),
@@ -123,7 +127,7 @@ impl Planner<'_> {
             outer_table_stride: outer.table_stride as i64,
             outer_out_stride: outer.out_stride as i64,
             fill,
-            lookup: self.lookup(walk),
+            lookup: self.lookup(&walk.route),
             inner_axes,
             reporter: self.reporter(source),
         };
@@ -137,10 +141,10 @@ impl Planner<'_> {
         let chunk_entries = scalars_depth(lane.bytes()) * BLOCK_THREADS as usize;
         let chunks = entries.extent.div_ceil(chunk_entries) as u64;
         let slabs_per_block = tuning::slabs_per_block(chunks * slabs.extent as u64, self.target);
-        let slab_bytes = walk.rows.saturating_mul(walk.row_stride.unsigned_abs());
+        let slab_bytes = walk.route.rows.saturating_mul(walk.row_stride.unsigned_abs());
         let params = ScalarsParams {
             chunks: Divisor::new(chunks),
-            index: self.lookup(walk).index,
+            index: self.lookup(&walk.route).index,
             table: walk.table.bits(),
             row_stride: walk.row_stride as i64,
             out: walk.out.bits(),

@@ -4,7 +4,7 @@ use gatherix_kernels::Kernel;
 use gatherix_kernels::params::FillPattern;
 
 use super::Planner;
-use crate::engine::{Axis, Bounds, Walk};
+use crate::engine::{Axis, Walk};
 
 /// The bytes that one load moves: 1, 2, 4, 8 or 16.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,7 +14,7 @@ impl Lane {
     pub(super) const WIDEST: Self = Self(16);
 
     /// The widest lane whose size divides every one of `quantities`.
-    fn dividing(quantities: impl IntoIterator<Item = u64>) -> Self {
+    pub(super) fn dividing(quantities: impl IntoIterator<Item = u64>) -> Self {
         let bits =
             quantities.into_iter().fold(Self::WIDEST.0.into(), |bits: u64, each| bits | each);
         Self(1 << bits.trailing_zeros())
@@ -46,9 +46,9 @@ impl Lane {
 
 impl Planner<'_> {
     /// What every lane of a filled run holds, unless that differs from lane to lane.
-    pub(super) fn fill_pattern(&self, lane: Lane, padded: bool) -> Option<FillPattern> {
+    pub(super) fn fill_pattern(&self, lane: Lane, can_fill: bool) -> Option<FillPattern> {
         let fill = self.call.fill;
-        if fill.is_empty() || !(padded || self.call.bounds == Bounds::Fill) {
+        if fill.is_empty() || !can_fill {
             return Some([0; 4]);
         }
         let one_lane_on = fill.iter().cycle().skip(lane.0 as usize);

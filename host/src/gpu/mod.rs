@@ -3,19 +3,25 @@
 mod cat;
 mod gather;
 mod lanes;
+mod reduce;
+mod sort;
 mod tuning;
+
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use gatherix_kernels::Kernel;
-use gatherix_kernels::params::{IndexList, Lookup, Policy, Reporter, RowsParams};
+use gatherix_kernels::params::{IndexList, Lookup, Policy, ReduceParams, Reporter};
 use smallvec::SmallVec;
 
 pub(crate) use gather::plan_gather;
+pub(crate) use reduce::{plan_reduce, plan_weigh, reduce_workspace};
+pub(crate) use sort::{Sort, plan_sort, plan_unique, plan_winners, unique_tiles};
 
-use crate::engine::{Bounds, Call, Walk};
+use crate::engine::{Bounds, Call, Plan, Route};
 use crate::error::{Result, ensure};
 use crate::runtime::queue::ErrorSlot;
-use crate::tensor::Indices;
+use crate::tensor::{Indices, RawView, Scratch};
 
 /// The driver's limit on a one-dimensional grid.
 const MAX_BLOCKS: u64 = (1 << 31) - 1;
@@ -34,10 +40,8 @@ pub struct Launch {
     /// The number of blocks; at least 1.
     pub blocks: u32,
     /// Words, for their alignment. Only a concatenation's are too many to be held inline.
-    params: SmallVec<[u64; size_of::<RowsParams>() / 8]>,
+    params: SmallVec<[u64; size_of::<ReduceParams>() / 8]>,
 }
-
-pub(crate) type Launches = SmallVec<[Launch; 1]>;
 
 impl Launch {
     fn new<P: Pod>(kernel: Kernel, blocks: u64, params: &P) -> Result<Self> {
@@ -57,45 +61,90 @@ impl Launch {
     }
 }
 
-/// The plan of one call, as it grows.
+/// What one call asks of a GPU.
+#[derive(Clone, Debug, Default)]
+pub struct Work {
+    /// Bytes that are set to zero first.
+    pub clears: SmallVec<[Range<u64>; 2]>,
+    /// The kernels, in the order in which they then run.
+    pub launches: SmallVec<[Launch; 1]>,
+}
+
+impl Work {
+    /// Adds the contiguous `view` to the clears. Neighbours in a workspace are cleared as one, with
+    /// the padding between them.
+    pub(crate) fn clear(&mut self, view: &RawView) {
+        let span = view.span();
+        match self.clears.last_mut() {
+            Some(last) if last.end.next_multiple_of(Scratch::ALIGNMENT as u64) == span.start => {
+                last.end = span.end
+            }
+            _ => self.clears.push(span),
+        }
+    }
+}
+
+/// The work of one call, as it grows.
 struct Planner<'a> {
     call: &'a Call<'a>,
     target: &'a Target,
-    launches: Launches,
+    work: Work,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn collect(
+        call: &'a Call,
+        target: &'a Target,
+        plan: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Work> {
+        let mut planner = Self { call, target, work: Work::default() };
+        plan(&mut planner).map(|()| planner.work)
+    }
+
     fn push<P: Pod>(&mut self, kernel: Kernel, blocks: u64, params: &P) -> Result<()> {
-        self.launches.push(Launch::new(kernel, blocks, params)?);
+        self.work.launches.push(Launch::new(kernel, blocks, params)?);
         Ok(())
     }
 
-    fn reporter(&self, first_source: usize) -> Reporter {
+    fn reporter(&self, source: usize) -> Reporter {
         let ErrorSlot { claim, record } = self.target.error_slot;
-        Reporter { claim, record, call: self.call.code(), first_source: first_source as u64 }
-    }
-
-    fn policy(&self) -> Policy {
-        match self.call.bounds {
-            Bounds::Error => Policy::ERROR,
-            Bounds::Wrap => Policy::WRAP,
-            Bounds::Clamp => Policy::CLAMP,
-            Bounds::Fill => Policy::FILL,
+        Reporter {
+            claim,
+            record,
+            call: self.call.code(),
+            first_source: (self.call.first_source + source) as u64,
         }
     }
 
-    fn lookup(&self, walk: &Walk) -> Lookup {
+    /// A plan's error speaks of the plan's policy.
+    fn plan_reporter(&self, source: usize, plan: &Plan) -> Reporter {
+        Reporter {
+            call: Call { bounds: plan.bounds, ..*self.call }.code(),
+            ..self.reporter(source)
+        }
+    }
+
+    fn lookup(&self, route: &Route) -> Lookup {
         let list = |index: &Indices, size: usize| IndexList {
             address: index.raw.address.bits(),
             stride: index.stride() as i64,
             len: index.len() as u64,
             size: size as u64,
             kind: index.kind,
-            policy: self.policy(),
+            policy: policy(route.bounds(self.call.bounds)),
         };
         Lookup {
-            index: list(walk.index, walk.index_range()),
-            col: walk.col.map_or(IndexList::zeroed(), |col| list(col, walk.rows)),
+            index: list(route.index, route.index_range()),
+            col: route.col.map_or(IndexList::zeroed(), |col| list(col, route.rows)),
         }
+    }
+}
+
+fn policy(bounds: Bounds) -> Policy {
+    match bounds {
+        Bounds::Error => Policy::ERROR,
+        Bounds::Wrap => Policy::WRAP,
+        Bounds::Clamp => Policy::CLAMP,
+        Bounds::Fill => Policy::FILL,
     }
 }

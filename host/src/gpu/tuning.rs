@@ -1,9 +1,10 @@
 //! The numbers that were chosen by measurement. None of them changes a result.
 //!
-//! Times are µs on an H200, for the workloads of `cargo xtask bench`, and compare only within one
-//! comment. Two more are compiled into the kernels: `max_tile_depth` and `scalars_depth`.
+//! Times are µs for the workloads of `cargo xtask bench`, the gathers' on an H200 and the rest on
+//! an H100, and compare only within one comment. A few more are compiled into the kernels, in their
+//! `params`.
 
-use gatherix_kernels::params::{BLOCK_THREADS, max_tile_depth};
+use gatherix_kernels::params::{BLOCK_THREADS, MAX_TILE_ENTRIES, max_tile_depth};
 
 use super::Target;
 use super::lanes::Lane;
@@ -45,4 +46,49 @@ pub(super) fn slabs_per_block(work: u64, target: &Target) -> u32 {
 /// Otherwise it wastes bandwidth: `select/scalar` would rise from 452 to 512.
 pub(super) fn wants_whole_lines(slab_bytes: usize, entries: usize) -> bool {
     slab_bytes <= 64 * entries
+}
+
+/// Where any order is allowed, rows up to this size are added with atomics, one for each element.
+/// `add/scalar` takes 217 that way, and 643 sorted.
+pub(super) const MAX_ATOMIC_ROW_BYTES: usize = 8;
+
+/// Pairs in each thread of a sorting pass. `plan/16M`: 530 with 8, 519 with 10, 488 with 12, 517
+/// with 14, 505 with 16; beyond 12 the registers allow only two blocks on a multiprocessor. An
+/// index that would leave some without a tile takes 8: `plan/32K` then takes 22, and 24 with 16.
+pub(super) fn sort_depth(len: usize, target: &Target) -> usize {
+    let tiles = len as u64 / u64::from(12 * BLOCK_THREADS);
+    if tiles < target.multiprocessors.into() { 8 } else { 12 }
+}
+
+/// The blocks of `sort_count` for `tiles` of work. Each adds its histograms to the totals, so it
+/// should have several tiles: `plan/2M` takes 82 with 8 each, 84 with 4 and 87 with 2.6.
+pub(super) fn count_blocks(tiles: u32, target: &Target) -> u32 {
+    (tiles / 8).clamp(target.multiprocessors, 6 * target.multiprocessors).min(tiles)
+}
+
+/// The fewest and the most lanes in a block of `leaves`. `add-exact/small`: 23 with at least 256 or
+/// 512, 25 with 1,024. `add-exact/zipf-f32`: 703 with at most 4,096, 679 with 8,192.
+const LEAVES_TILE_LANES: [u64; 2] = [512, 8192];
+
+/// Between those, tiles shrink until each multiprocessor has this many, because their work is
+/// uneven. `conv/scatter-add`: 91 with 4, 81 with 16.
+const LEAVES_TILES_PER_MULTIPROCESSOR: u64 = 16;
+
+/// Entries in a block of `leaves`, of `len` that each have `chunks` of `chunk_lanes`.
+pub(super) fn tile_entries(len: u64, chunks: u64, chunk_lanes: u32, target: &Target) -> u16 {
+    let tiles = LEAVES_TILES_PER_MULTIPROCESSOR * u64::from(target.multiprocessors);
+    let [fewest, most] = LEAVES_TILE_LANES.map(|lanes| lanes / u64::from(chunk_lanes));
+    (len.saturating_mul(chunks) / tiles).clamp(fewest, most).min(MAX_TILE_ENTRIES.into()) as u16
+}
+
+/// Whether `total_lanes` are so few that the longest leaf, not the traffic, decides the time.
+/// Prefetching takes `add-exact/small` from 28 to 23, but `add-exact/zipf-f32` from 679 to 771.
+pub(super) fn wants_prefetch(total_lanes: u64, target: &Target) -> bool {
+    is_small(total_lanes / 4, target)
+}
+
+/// The blocks that share the joins, whose number only the GPU knows. From 2 to 8 on each
+/// multiprocessor made no clear difference.
+pub(super) fn join_blocks(target: &Target) -> u64 {
+    4 * u64::from(target.multiprocessors)
 }

@@ -10,8 +10,8 @@ const OPERATOR: Operator = Operator::IndexSelectCat;
 /// The rows of each source that its index names, flattened and joined into one dimension.
 ///
 /// Sources may differ in shape, and indices in type. On a GPU, up to 64 sources take one launch if
-/// their rows are contiguous. A source that has strided rows, or 2^32 entries or bytes in a row,
-/// takes a launch of its own.
+/// their rows are contiguous. A source that has strided rows, a plan, or 2^32 entries or bytes in a
+/// row, takes a launch of its own.
 ///
 /// ```
 /// use gatherix::{GatherOptions, Stream, Tensor, index_select_cat};
@@ -52,7 +52,7 @@ pub fn index_select_cat_into<'a, T: Element>(
     options: GatherOptions<T>,
 ) -> Result<()> {
     named(OPERATOR.name(), || {
-        workspace.check(stream)?;
+        workspace.lend(stream, GATHER_WORKSPACE_BYTES)?;
         Cat::new(sources, indices)?.run_into(stream, options.call(OPERATOR), out.into().raw)
     })
 }

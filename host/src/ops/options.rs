@@ -1,7 +1,9 @@
 //! The optional arguments of operators.
 
-use crate::engine::{Bounds, Call, Operator};
-use crate::tensor::Element;
+use super::scatter::Scatter;
+use crate::engine::{Bounds, Call, Combine, Factors, Hints, Operator};
+use crate::error::{Result, ensure};
+use crate::tensor::{Element, Indices, Number, RawView, TensorView};
 
 /// The options of every gather. By default a bad index is an error, and the fill value is zero.
 ///
@@ -33,12 +35,133 @@ impl<T: Element> GatherOptions<T> {
     }
 
     pub(super) fn call(&self, operator: Operator) -> Call<'_> {
-        Call { operator, bounds: self.bounds, fill: bytemuck::bytes_of(&self.fill) }
+        Call { bounds: self.bounds, fill: bytemuck::bytes_of(&self.fill), ..Call::plain(operator) }
     }
 }
 
 impl<T: Element> Default for GatherOptions<T> {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+/// The options of [`index_copy`](crate::index_copy) and of the gathers' gradients. By default a bad
+/// index is an error, and rows may repeat.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct ScatterOptions {
+    bounds: Bounds,
+    pub(super) hints: Hints,
+}
+
+impl ScatterOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets what an index out of range means. A gradient should have its operator's policy.
+    pub fn bounds(self, bounds: Bounds) -> Self {
+        Self { bounds, ..self }
+    }
+
+    /// Promises that no row is named twice, which spares a GPU its sort. A true promise changes no
+    /// bit; a false one can give wrong numbers, but never a stray access.
+    pub fn unique(self, unique: bool) -> Self {
+        Self { hints: Hints { unique, ..self.hints }, ..self }
+    }
+
+    pub(super) fn call(&self, operator: Operator) -> Call<'static> {
+        Call { bounds: self.bounds, ..Call::plain(operator) }
+    }
+}
+
+/// The options of an addition and of its gradients. By default a bad index is an error, nothing is
+/// scaled, rows may repeat, and every run gives the same bits.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct AddOptions<'a, T: Number> {
+    scatter: ScatterOptions,
+    pub(super) alpha: Option<T::Accumulator>,
+    scale: Option<TensorView<'a, T>>,
+}
+
+impl<'a, T: Number> AddOptions<'a, T> {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self { scatter: ScatterOptions::new(), alpha: None, scale: None }
+    }
+
+    /// Sets what an index out of range means.
+    pub fn bounds(self, bounds: Bounds) -> Self {
+        Self { scatter: self.scatter.bounds(bounds), ..self }
+    }
+
+    /// Multiplies each sum by `alpha`.
+    pub fn alpha(self, alpha: T::Accumulator) -> Self {
+        Self { alpha: Some(alpha), ..self }
+    }
+
+    /// Multiplies each sum by `scale`, a vector over the target's last dimension, before `alpha`.
+    pub fn scale(self, scale: impl Into<TensorView<'a, T>>) -> Self {
+        Self { scale: Some(scale.into()), ..self }
+    }
+
+    /// See [`ScatterOptions::unique`].
+    pub fn unique(self, unique: bool) -> Self {
+        Self { scatter: self.scatter.unique(unique), ..self }
+    }
+
+    /// With `false`, a GPU may add in any order and flush `f32` subnormals, where that is faster.
+    /// The 16-bit types still accumulate in `f32`.
+    pub fn deterministic(mut self, deterministic: bool) -> Self {
+        self.scatter.hints.any_order = !deterministic;
+        self
+    }
+
+    pub(super) fn call(&self, operator: Operator) -> Call<'static> {
+        self.scatter.call(operator)
+    }
+
+    /// The factors for a target of the shape of `target`.
+    pub(super) fn factors(&self, target: &RawView) -> Result<Factors<'a>> {
+        let spread = |scale: TensorView<'a, T>| {
+            let (given, shape) = (scale.shape(), target.shape());
+            let last = &shape[shape.len() - 1..];
+            ensure!(
+                given == last,
+                Shape,
+                "scale has shape {given:?}, but the last dimension calls for {last:?}"
+            );
+            scale.raw.derive(|layout| layout.broadcast_to(shape))
+        };
+        Ok(Factors::new::<T>(self.alpha, self.scale.map(spread).transpose()?))
+    }
+
+    pub(super) fn add(
+        &self,
+        operator: Operator,
+        target: &RawView,
+        dim: isize,
+        index: Indices<'a>,
+        source: RawView<'a>,
+    ) -> Result<Scatter<'a>> {
+        let combine = Combine::Add(self.factors(target)?);
+        Scatter::onto(self.call(operator), target, dim, index, source, combine, self.scatter.hints)
+    }
+}
+
+impl<T: Number> Default for AddOptions<'_, T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T: Number> std::fmt::Debug for AddOptions<'_, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("AddOptions")
+            .field("scatter", &self.scatter)
+            .field("scale", &self.scale)
+            .finish_non_exhaustive()
     }
 }

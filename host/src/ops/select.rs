@@ -1,6 +1,6 @@
 //! What the gathers from a single table have in common.
 
-use crate::engine::{Call, Gather};
+use crate::engine::{Call, GATHER_WORKSPACE_BYTES, Gather};
 use crate::error::{Result, ensure};
 use crate::runtime::Stream;
 use crate::tensor::{Element, Indices, Layout, RawView, Tensor, Workspace};
@@ -48,7 +48,7 @@ impl<'a> Select<'a> {
         workspace: Workspace,
     ) -> Result<()> {
         require_out_shape(&out, self.shape())?;
-        workspace.check(stream)?;
+        workspace.lend(stream, GATHER_WORKSPACE_BYTES)?;
         let Self { table, dim, index, col, .. } = self;
         call.run(stream, &[Gather { table, dim: Some(dim), index, col, out }], &out)
     }

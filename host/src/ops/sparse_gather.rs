@@ -48,9 +48,7 @@ pub fn sparse_gather_into<'a, T: Element>(
 ) -> Result<()> {
     named(OPERATOR.name(), || {
         let (select, out) = (select(features.into().raw, index.into(), count)?, out.into().raw);
-        let (count, rows) = (select.shape()[0], out.shape()[0]);
-        ensure!(count <= rows, Shape, "count is {count}, but out has {rows} rows");
-        let head = out.derive(|layout| layout.narrow(0, 0, count))?;
+        let head = first_rows(out, "out", select.shape()[0])?;
         select.run_into(stream, options.call(OPERATOR), head, workspace)
     })
 }
@@ -72,9 +70,23 @@ fn select<'a>(
     index: Indices<'a>,
     count: Option<usize>,
 ) -> Result<Select<'a>> {
+    Select::new(features, 0, first_entries(index, count)?, None)
+}
+
+pub(super) fn first_entries(index: Indices, count: Option<usize>) -> Result<Indices> {
     let len = index.checked_len("index")?;
     let count = count.unwrap_or(len);
     ensure!(count <= len, Shape, "count is {count}, but the index has {len} entries");
-    let raw = index.raw.derive(|layout| layout.narrow(0, 0, count))?;
-    Select::new(features, 0, Indices { raw, ..index }, None)
+    ensure!(
+        count == len || index.plan.is_none(),
+        Shape,
+        "count is {count}, but a plan serves only all its {len} entries"
+    );
+    Ok(Indices { raw: index.raw.derive(|layout| layout.narrow(0, 0, count))?, ..index })
+}
+
+pub(super) fn first_rows<'a>(view: RawView<'a>, name: &str, count: usize) -> Result<RawView<'a>> {
+    let rows = view.shape()[0];
+    ensure!(count <= rows, Shape, "count is {count}, but {name} has {rows} rows");
+    view.derive(|layout| layout.narrow(0, 0, count))
 }

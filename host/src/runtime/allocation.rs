@@ -4,7 +4,8 @@
 //! behind every use. Waits are queued only when a second stream turns up, so memory that stays on
 //! one stream costs no events.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
 use smallvec::{SmallVec, smallvec};
 
@@ -12,6 +13,7 @@ use super::gpu_stream::GpuStream;
 use super::queue::Queue;
 use super::{Device, lock};
 use crate::error::{Result, ensure};
+use crate::tensor::RawView;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -23,8 +25,28 @@ pub(crate) struct Allocation {
     /// 0 if there are no bytes.
     address: u64,
     device: Device,
+    in_graph: AtomicBool,
     /// The stream that wrote last, then every other that has used the memory.
     users: Mutex<SmallVec<[User; 1]>>,
+}
+
+/// Borrows keep other threads from slipping work in between a call's waits and its launch, but a
+/// graph holds no borrows. This lock does it instead, so that nothing can change a plan or a
+/// workspace under the kernels that trust it.
+static REPLAYS: RwLock<()> = RwLock::new(());
+
+/// Keeps all other work on graphs' memory from being queued, while the guard lives.
+pub(super) fn replay_alone() -> RwLockWriteGuard<'static, ()> {
+    REPLAYS.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps graphs from being launched while the guard lives, if any of `views` is part of one.
+pub(super) fn hold_replays<'a>(
+    mut views: impl Iterator<Item = &'a RawView<'a>>,
+) -> Option<RwLockReadGuard<'static, ()>> {
+    let in_graph = views
+        .any(|view| view.allocation.is_some_and(|memory| memory.in_graph.load(Ordering::Relaxed)));
+    in_graph.then(|| REPLAYS.read().unwrap_or_else(PoisonError::into_inner))
 }
 
 struct User {
@@ -53,7 +75,12 @@ impl Allocation {
             "cannot allocate {bytes} bytes on {device}, which has {memory}"
         );
         let address = if bytes == 0 { 0 } else { stream.queue.allocate(bytes)? };
-        let allocation = Self { address, device, users: Mutex::new(smallvec![User::new(stream)]) };
+        let allocation = Self {
+            address,
+            device,
+            in_graph: false.into(),
+            users: Mutex::new(smallvec![User::new(stream)]),
+        };
         if zeroed && bytes > 0 {
             // SAFETY: the memory is freed only behind this stream's work.
             unsafe { stream.queue.zero(address, bytes)? };
@@ -67,6 +94,11 @@ impl Allocation {
 
     pub(crate) fn device(&self) -> Device {
         self.device
+    }
+
+    pub(super) fn share_with_graph(self: &Arc<Self>) -> Arc<Self> {
+        self.in_graph.store(true, Ordering::Relaxed);
+        Arc::clone(self)
     }
 
     /// Makes `stream` wait for whatever must come before its `access`, and notes that access.

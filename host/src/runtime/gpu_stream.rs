@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use gatherix_kernels::params::ErrorRecord;
 
+use super::allocation::hold_replays;
 use super::queue::Queue;
 use super::{Access, Device, lock};
 use crate::error::{Error, Result};
@@ -41,6 +42,7 @@ impl GpuStream {
         if from.is_empty() {
             return Ok(());
         }
+        let _replays = hold_replays([to].into_iter());
         self.acquire(to, Access::Write)?;
         // SAFETY: the view's borrow keeps the memory valid, and the upload waits.
         unsafe { self.queue.upload(to.address.bits(), from) }

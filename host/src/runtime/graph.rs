@@ -6,6 +6,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use super::allocation::replay_alone;
 use super::gpu_stream::GpuStream;
 use super::queue::{Batch, Replay};
 use super::{Access, Allocation, Stream, lock};
@@ -81,12 +82,14 @@ impl Graph {
     /// Queues the calls on the stream that captured them, with what their tensors hold by then.
     pub fn launch(&mut self) -> Result<()> {
         named("Graph::launch", || {
+            let alone = replay_alone();
             for (allocation, access) in &self.uses {
                 allocation.acquire(&self.stream, *access)?;
             }
             // SAFETY: `self` keeps the queue and our own memory alive, the memory is now freed only
             // behind this stream's work, and whoever lent us other memory vouched for it.
             unsafe { self.replay.launch()? };
+            drop(alone);
             self.stream.finish_call()
         })
     }

@@ -5,7 +5,7 @@ use std::{any::Any, ops::Range};
 use smallvec::SmallVec;
 
 use crate::error::Result;
-use crate::gpu::Launch;
+use crate::gpu::Work;
 
 /// The facts about a queue that never change.
 #[derive(Clone, Debug)]
@@ -45,8 +45,8 @@ pub struct Extent {
 #[derive(Clone, Debug)]
 #[cfg_attr(not(feature = "unstable-queue"), allow(dead_code))]
 pub struct Batch {
-    /// In the order in which they run.
-    pub launches: SmallVec<[Launch; 1]>,
+    /// What is done.
+    pub work: Work,
     /// The spans of the operands.
     pub extents: SmallVec<[Extent; 4]>,
 }
@@ -74,7 +74,7 @@ pub unsafe trait Queue: Any + Send + Sync {
     unsafe fn upload(&self, address: u64, from: &[u8]) -> Result<()>;
     /// Copies to the host, and waits.
     unsafe fn download(&self, address: u64, into: &mut [u8]) -> Result<()>;
-    /// Launches kernels.
+    /// Clears memory, then launches kernels.
     unsafe fn submit(&self, batch: &Batch) -> Result<()>;
     /// Prepares batches to be launched on this queue any number of times.
     fn instantiate(&self, batches: &[Batch]) -> Result<Box<dyn Replay>>;

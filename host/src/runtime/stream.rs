@@ -2,12 +2,13 @@
 
 use std::{fmt, sync::Arc};
 
+use super::allocation::hold_replays;
 use super::gpu_stream::GpuStream;
 use super::graph::Recorder;
 use super::queue::{Batch, Extent, Queue};
 use super::{Access, Device};
 use crate::error::{ErrorKind, Result, ensure, named};
-use crate::gpu::Launches;
+use crate::gpu::Work;
 use crate::tensor::RawView;
 
 /// Where calls run: the CPU, or an ordered queue of work on one GPU.
@@ -122,14 +123,14 @@ impl Stream {
         Ok(())
     }
 
-    /// Queues `launches` on this stream, which must be a GPU's, or records them in its capture.
+    /// Queues `work` on this stream, which must be a GPU's, or records it in its capture.
     ///
     /// # Safety
     ///
-    /// The launches may touch only this stream's error slot and the `operands`, each as it says.
+    /// The work may touch only this stream's error slot and the `operands`, each as it says.
     pub(crate) unsafe fn submit<'a>(
         &self,
-        launches: Launches,
+        work: Work,
         operands: impl Iterator<Item = (&'a RawView<'a>, Access)> + Clone,
     ) -> Result<()> {
         let gpu = self.gpu.as_ref().expect("launches are planned only for a GPU stream");
@@ -137,18 +138,20 @@ impl Stream {
             bytes: view.span(),
             writable: access == Access::Write,
         };
-        let batch = Batch { launches, extents: operands.clone().map(extent).collect() };
+        let batch = Batch { work, extents: operands.clone().map(extent).collect() };
         if let Some(recorder) = &self.recorder {
             let owned =
-                |(view, access): (&RawView, _)| Some((Arc::clone(view.allocation?), access));
+                |(view, access): (&RawView, _)| Some((view.allocation?.share_with_graph(), access));
             return recorder.record(batch, operands.filter_map(owned));
         }
+        let replays = hold_replays(operands.clone().map(|(view, _)| view));
         for (view, access) in operands {
             gpu.acquire(view, access)?;
         }
         // SAFETY: our own memory is now freed only behind this stream's work, and whoever lent us
         // other memory vouched for it.
         unsafe { gpu.queue.submit(&batch)? };
+        drop(replays);
         gpu.finish_call()
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use gatherix_kernels::params::IndexKind;
 
 use super::{Element, RawView, Tensor, TensorView};
+use crate::engine::Plan;
 use crate::error::{Result, ensure};
 
 /// A type that an index can have: `i32`, `i64` or `u32`.
@@ -30,12 +31,14 @@ index_elements!(i32 => I32, i64 => I64, u32 => U32);
 
 /// A borrowed, one-dimensional index of any [`IndexElement`].
 ///
-/// Operators take anything that converts to one, such as `&Tensor<i64>` or a [`TensorView`], so
-/// this type needs naming only to mix index types in one list.
+/// Operators take anything that converts to one, such as `&Tensor<i64>`, a [`TensorView`] or an
+/// [`&IndexPlan`](crate::IndexPlan), so this type needs naming only to mix them in one list.
 #[derive(Clone, Copy)]
 pub struct Indices<'a> {
     pub(crate) raw: RawView<'a>,
     pub(crate) kind: IndexKind,
+    /// The plan whose keys these are.
+    pub(crate) plan: Option<Plan<'a>>,
 }
 
 impl Indices<'_> {
@@ -72,7 +75,7 @@ impl fmt::Debug for Indices<'_> {
 
 impl<'a, I: IndexElement> From<TensorView<'a, I>> for Indices<'a> {
     fn from(view: TensorView<'a, I>) -> Self {
-        Self { raw: view.raw, kind: I::KIND }
+        Self { raw: view.raw, kind: I::KIND, plan: None }
     }
 }
 

@@ -18,6 +18,9 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
+    pub(crate) const NO_BYTES: Self =
+        Self { rank: 1, element_bytes: 1, shape: [0; _], strides: [1; _] };
+
     /// The row-major layout of `shape`.
     pub(crate) fn contiguous(shape: &[usize], element_bytes: usize) -> Result<Self> {
         let rank = shape.len();

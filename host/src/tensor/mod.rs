@@ -2,6 +2,7 @@
 
 mod indices;
 mod layout;
+mod number;
 mod overlap;
 mod owned;
 mod raw;
@@ -11,12 +12,16 @@ mod workspace;
 
 pub use indices::{IndexElement, Indices};
 pub use layout::MAX_RANK;
+pub use number::Number;
 pub use owned::Tensor;
 pub use view::{TensorView, TensorViewMut};
 pub use workspace::Workspace;
 
 pub(crate) use layout::Layout;
+pub(crate) use number::{Arithmetic, NumberKind, Sealed};
+pub(crate) use owned::zeroed_vec;
 pub(crate) use raw::{Address, RawView};
+pub(crate) use workspace::Scratch;
 
 /// A type that tensors can hold: any plain data, of any size.
 ///

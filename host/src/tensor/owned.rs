@@ -166,7 +166,7 @@ pub(super) fn layout_of<T>(data: &[T], shape: &[usize]) -> Result<Layout> {
     Ok(layout)
 }
 
-pub(super) fn zeroed_vec<T: Element>(len: usize) -> Result<Vec<T>> {
+pub(crate) fn zeroed_vec<T: Element>(len: usize) -> Result<Vec<T>> {
     bytemuck::try_zeroed_vec(len)
         .map_err(|()| error!(OutOfMemory, "cannot allocate {} bytes on cpu", len * size_of::<T>()))
 }

@@ -53,6 +53,11 @@ impl RawView<'_> {
         Ok(view)
     }
 
+    /// A view of no bytes.
+    pub(crate) fn nothing(device: Device) -> Self {
+        Self { address: Address::on_gpu(0), layout: Layout::NO_BYTES, device, allocation: None }
+    }
+
     pub(crate) fn shape(&self) -> &[usize] {
         self.layout.shape()
     }

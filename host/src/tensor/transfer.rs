@@ -2,7 +2,7 @@
 
 use super::owned::{layout_of, zeroed_vec};
 use super::{Element, Layout, RawView, Tensor, TensorView, TensorViewMut};
-use crate::engine::{Call, Gather, Operator};
+use crate::engine::{Call, Operator};
 use crate::error::{Result, named};
 use crate::runtime::Stream;
 
@@ -70,9 +70,8 @@ fn bytes_of_mut<T: Element>(data: &mut [T]) -> &mut [u8] {
     bytemuck::cast_slice_mut(data)
 }
 
-/// Copies between two layouts of one shape, as a gather of the only row of a one-row table.
+/// Copies between two layouts of one shape.
 fn copy<T: Element>(stream: &Stream, from: RawView, to: TensorViewMut<T>) -> Result<()> {
     let zero = Tensor::<u32>::allocate(stream, Layout::contiguous(&[1], size_of::<u32>())?, true)?;
-    let gather = Gather { table: from, dim: None, index: (&zero).into(), col: None, out: to.raw };
-    Call::plain(Operator::Copy).run(stream, &[gather], &to.raw)
+    Call::plain(Operator::Copy).copy(stream, from, &to.raw, zero.view().raw)
 }

@@ -1,13 +1,13 @@
 //! Scratch memory that the caller lends to an operator.
 
-use super::TensorViewMut;
-use crate::error::Result;
+use super::{Layout, RawView, Tensor, TensorViewMut};
+use crate::error::{Result, ensure};
 use crate::runtime::Stream;
 
 /// Scratch memory for an `_into` operator, whose `_workspace` function gives the size.
 ///
-/// Today's gathers need none, so [`Workspace::none`] serves them; a call that needs none keeps
-/// working without one in later releases.
+/// Gathers need none, so [`Workspace::none`] serves them; a call that needs none keeps working
+/// without one in later releases. Any other size may change, so ask for it.
 #[derive(Debug, Default)]
 pub struct Workspace<'a> {
     bytes: Option<TensorViewMut<'a, u8>>,
@@ -25,9 +25,55 @@ impl<'a> Workspace<'a> {
         Self { bytes: Some(bytes.into()) }
     }
 
-    pub(crate) fn check(&self, stream: &Stream) -> Result<()> {
-        let Some(bytes) = &self.bytes else { return Ok(()) };
-        stream.require_device("the workspace", bytes.device())?;
-        bytes.raw.layout.require_contiguous()
+    /// The first `needed` bytes.
+    pub(crate) fn lend(self, stream: &Stream, needed: usize) -> Result<Scratch<'a>> {
+        let mut free = RawView::nothing(stream.device());
+        if let Some(bytes) = self.bytes {
+            stream.require_device("the workspace", bytes.device())?;
+            free = bytes.raw.derive(|layout| layout.reshape(&[layout.len()]))?;
+        }
+        let given = free.layout.len();
+        ensure!(given >= needed, Shape, "the workspace has {given} bytes, but {needed} are needed");
+        Ok(Scratch { free: free.derive(|layout| layout.narrow(0, 0, needed))? })
+    }
+}
+
+/// What is left of a workspace. A copy hands out the same bytes again.
+#[derive(Clone, Copy)]
+pub(crate) struct Scratch<'a> {
+    pub(crate) free: RawView<'a>,
+}
+
+impl<'a> Scratch<'a> {
+    /// Every piece starts on a cache line.
+    pub(crate) const ALIGNMENT: usize = 128;
+
+    /// What a piece of `bytes` takes of a workspace, wherever that starts.
+    pub(crate) fn room(bytes: usize) -> usize {
+        if bytes == 0 { 0 } else { bytes.saturating_add(Self::ALIGNMENT) }
+    }
+
+    /// Runs `work` with a new workspace of `bytes`.
+    pub(crate) fn allocated<R>(
+        stream: &Stream,
+        bytes: usize,
+        work: impl FnOnce(Scratch) -> Result<R>,
+    ) -> Result<R> {
+        let mut memory = Tensor::<u8>::allocate(stream, Layout::contiguous(&[bytes], 1)?, false)?;
+        work(Scratch { free: memory.view_mut().raw })
+    }
+
+    /// A writable piece with the contiguous `layout`, for which [`room`](Self::room) was counted.
+    pub(crate) fn take(&mut self, layout: Layout) -> Result<RawView<'a>> {
+        let misalignment = self.free.address.bits().wrapping_neg() as usize % Self::ALIGNMENT;
+        let skip = if layout.bytes() == 0 { 0 } else { misalignment };
+        let piece = self.free.derive(|free| free.narrow(0, skip, layout.bytes()))?;
+        let used = skip + layout.bytes();
+        self.free = self.free.derive(|free| free.narrow(0, used, free.len() - used))?;
+        Ok(RawView { layout, ..piece })
+    }
+
+    pub(crate) fn take_bytes(&mut self, bytes: usize) -> Result<RawView<'a>> {
+        self.take(Layout::contiguous(&[bytes], 1)?)
     }
 }

@@ -1,8 +1,10 @@
 //! The harness, and the tools that test bodies share.
 
+pub mod case;
 mod gathers;
 mod harness;
 pub mod model;
+pub mod numbers;
 pub mod random;
 
 pub use gathers::GATHERS;

@@ -95,3 +95,50 @@ pub fn select<T: Element>(
 pub fn first_bad(choices: &[Choice]) -> Option<Bad> {
     choices.iter().find_map(|choice| choice.err())
 }
+
+/// Contributions that are summed left to right. Changing it changes users' bits.
+pub const LEAF: usize = 64;
+
+/// The order of summation: leaves left to right, then adjacent pairs, level by level.
+pub fn ordered_sum<S: Copy>(terms: &[S], plus: fn(S, S) -> S) -> Option<S> {
+    let sums_of = |terms: &[S], size| -> Vec<S> {
+        terms.chunks(size).filter_map(|chunk| chunk.iter().copied().reduce(plus)).collect()
+    };
+    let mut level = sums_of(terms, LEAF);
+    while level.len() > 1 {
+        level = sums_of(&level, 2);
+    }
+    level.pop()
+}
+
+/// For each row, the positions that choose it.
+pub fn groups(choices: &[Choice], rows: usize) -> Vec<Vec<usize>> {
+    let mut groups = vec![vec![]; rows];
+    for (position, choice) in choices.iter().enumerate() {
+        if let Ok(Some(row)) = choice {
+            groups[*row].push(position);
+        }
+    }
+    groups
+}
+
+/// Calls `change` with each element of the row-major `target`, its place, and its contributions
+/// from `source`. Does nothing if a choice is bad.
+pub fn scatter<T: Copy>(
+    target: &mut [T],
+    shape: &[usize],
+    dim: usize,
+    choices: &[Choice],
+    source: &[T],
+    change: impl Fn(&mut T, usize, &[T]),
+) {
+    if first_bad(choices).is_some() {
+        return;
+    }
+    let (groups, inner) = (groups(choices, shape[dim]), shape[dim + 1..].iter().product::<usize>());
+    for (at, element) in target.iter_mut().enumerate() {
+        let (slab, row, column) = (at / inner / shape[dim], at / inner % shape[dim], at % inner);
+        let term = |position: &usize| source[(slab * choices.len() + position) * inner + column];
+        change(element, at, &groups[row].iter().map(term).collect::<Vec<_>>());
+    }
+}

@@ -68,6 +68,17 @@ impl<T: Element> Operand<T> {
         Self::of(on, layout, elements(rng, len))
     }
 
+    pub fn with(
+        on: &On,
+        rng: &mut Rng,
+        shape: &[usize],
+        strides: Strides,
+        draw: impl Fn(&mut Rng) -> T,
+    ) -> Self {
+        let (layout, len) = layout(rng, shape, strides);
+        Self::of(on, layout, (0..len).map(|_| draw(rng)).collect())
+    }
+
     fn of(on: &On, layout: Layout, host: Vec<T>) -> Self {
         Self { buffer: on.list(&host), layout, host }
     }

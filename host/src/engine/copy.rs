@@ -1,0 +1,71 @@
+//! Copying and clearing views of any strides, as gathers of the only row of a one-row table.
+
+use gatherix_kernels::params::IndexKind;
+
+use super::{Call, Gather, Operator};
+use crate::error::Result;
+use crate::gpu::Work;
+use crate::runtime::{Access, Stream};
+use crate::tensor::{Indices, Layout, RawView, Scratch};
+
+/// The workspace of [`zeros`] and [`zero`].
+pub(crate) fn zero_workspace(element_bytes: usize) -> usize {
+    Scratch::room(element_bytes.max(size_of::<u32>()))
+}
+
+/// Zeros in the workspace, in the shape of `like`.
+pub(crate) fn zeros<'a>(
+    stream: &Stream,
+    like: &Layout,
+    scratch: &mut Scratch<'a>,
+) -> Result<RawView<'a>> {
+    let bytes = scratch.take_bytes(like.element_bytes().max(size_of::<u32>()))?;
+    clear(stream, &bytes)?;
+    let (layout, _) = Layout::contiguous(&[1], like.element_bytes())?.broadcast_to(like.shape())?;
+    Ok(RawView { layout, ..bytes })
+}
+
+/// Sets the writable `view`, which is on the stream's device, to zeros.
+pub(crate) fn zero(stream: &Stream, view: &RawView, mut scratch: Scratch) -> Result<()> {
+    if view.layout.is_contiguous() {
+        return clear(stream, view);
+    }
+    let zeros = zeros(stream, &view.layout, &mut scratch)?;
+    Call::plain(Operator::Copy).copy(stream, zeros, view, zeros)
+}
+
+/// `view` must be contiguous, writable and on the stream's device.
+fn clear(stream: &Stream, view: &RawView) -> Result<()> {
+    let mut work = Work::default();
+    // SAFETY: the caller vouches for these bytes.
+    unsafe {
+        match stream.gpu() {
+            _ if view.layout.bytes() == 0 => {}
+            None => view.address.0.write_bytes(0, view.layout.bytes()),
+            Some(_) => {
+                work.clear(view);
+                stream.submit(work, [(view, Access::Write)].into_iter())?;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Call<'_> {
+    /// Copies between two views of one shape and type. Four bytes of zeros must be at `zero`.
+    pub(crate) fn copy(
+        &self,
+        stream: &Stream,
+        from: RawView,
+        to: &RawView,
+        zero: RawView,
+    ) -> Result<()> {
+        let raw = RawView { layout: Layout::contiguous(&[1], size_of::<u32>())?, ..zero };
+        let index = Indices { raw, kind: IndexKind::U32, plan: None };
+        Call::plain(self.operator).run(
+            stream,
+            &[Gather { table: from, dim: None, index, col: None, out: *to }],
+            to,
+        )
+    }
+}

@@ -1,0 +1,88 @@
+//! The sort's front: builds plans, and answers questions about them.
+
+use gatherix_kernels::params::{COUNT_DEPTH, ErrorRecord};
+
+use super::{Bounds, Call, Route};
+use crate::error::Result;
+use crate::runtime::{Access, Stream};
+use crate::tensor::{Address, Layout, RawView, Scratch};
+use crate::{cpu, gpu};
+
+/// The memory of a plan, on either device: its verdict, its sorted pairs, then its keys.
+#[derive(Clone, Copy)]
+pub(crate) struct Plan<'a> {
+    /// [`Plan::layout`] of `len`, aligned to 16 bytes on a GPU.
+    pub(crate) memory: RawView<'a>,
+    pub(crate) len: usize,
+    pub(crate) size: usize,
+    pub(crate) bounds: Bounds,
+}
+
+const VERDICT_WORDS: usize = size_of::<ErrorRecord>().next_multiple_of(128) / 8;
+
+impl<'a> Plan<'a> {
+    /// `len` must be below 2^32.
+    pub(crate) fn layout(len: usize) -> Result<Layout> {
+        let padded = len.next_multiple_of(COUNT_DEPTH);
+        Layout::contiguous(&[VERDICT_WORDS + padded + padded / 2], size_of::<u64>())
+    }
+
+    /// Room for the plan of `route`, which is yet to be built.
+    pub(crate) fn within(scratch: &mut Scratch<'a>, route: &Route, bounds: Bounds) -> Result<Self> {
+        let (len, size) = (route.len(), route.rows);
+        Ok(Self { memory: scratch.take(Self::layout(len)?)?, len, size, bounds })
+    }
+
+    pub(crate) fn pairs(&self) -> Address {
+        self.memory.address.offset(8 * VERDICT_WORDS as isize)
+    }
+
+    pub(crate) fn keys(&self) -> Address {
+        self.pairs().offset(8 * self.len.next_multiple_of(COUNT_DEPTH) as isize)
+    }
+}
+
+/// The workspace that sorting the bare index of `route` needs, beside the plan itself.
+pub(crate) fn sort_workspace(stream: &Stream, route: &Route, bounds: Bounds) -> usize {
+    stream.gpu().map_or(0, |gpu| gpu::Sort::new(route, bounds, false, &gpu.target()).workspace())
+}
+
+impl Call<'_> {
+    /// Builds `plan`, which must be writable and made for `route`, whose index is bare.
+    pub(crate) fn build_plan(
+        &self,
+        stream: &Stream,
+        route: &Route,
+        plan: &Plan,
+        scratch: Scratch,
+    ) -> Result<()> {
+        stream.check_apart(
+            route.views().zip(["index", "col"]),
+            [(&plan.memory, "the plan"), (&scratch.free, "the workspace")],
+        )?;
+        let Some(gpu) = stream.gpu() else {
+            // SAFETY: the views are on the CPU, and the plan is writable and overlaps nothing.
+            return unsafe { cpu::build_plan(self, route, plan) };
+        };
+        let work = gpu::plan_sort(self, route, plan, scratch, &gpu.target())?;
+        let written = [&plan.memory, &scratch.free].map(|view| (view, Access::Write));
+        // SAFETY: the work stays within these views, which are on the stream's device.
+        unsafe {
+            stream.submit(work, route.views().map(|view| (view, Access::Read)).chain(written))
+        }
+    }
+
+    /// Writes each entry's row to the contiguous `out`, of `i64`, if no later entry has the same
+    /// row, and else -1. The plan must be built, and on the stream's device as `out` is.
+    pub(crate) fn winners(&self, stream: &Stream, plan: &Plan, out: &RawView) -> Result<()> {
+        let Some(gpu) = stream.gpu() else {
+            // SAFETY: the caller vouches for both.
+            return unsafe { cpu::winners(self, plan, out.address) };
+        };
+        let work = gpu::plan_winners(self, plan, out, &gpu.target())?;
+        // SAFETY: the work stays within these views.
+        unsafe {
+            stream.submit(work, [(&plan.memory, Access::Read), (out, Access::Write)].into_iter())
+        }
+    }
+}

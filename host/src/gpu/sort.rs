@@ -1,0 +1,187 @@
+//! Plans the building and reading of an index plan.
+
+use bytemuck::Zeroable;
+use gatherix_kernels::Kernel::*;
+use gatherix_kernels::params::{
+    BLOCK_THREADS, COUNT_DEPTH, MAX_DIGIT_BITS, PlanAddresses, PlanParams, SortParams, SortTally,
+    UNIQUE_DEPTH,
+};
+
+use super::{Planner, Target, Work, tuning};
+use crate::engine::{Bounds, Call, Plan, Route};
+use crate::error::Result;
+use crate::tensor::{RawView, Scratch};
+
+/// The most entries that one block sorts alone.
+const BLOCK_SORT_ENTRIES: usize = 16 * BLOCK_THREADS as usize;
+
+/// The shape of a sort.
+pub(crate) struct Sort {
+    len: usize,
+    passes: u32,
+    bits: u32,
+    /// Pairs in each thread of a pass.
+    depth: usize,
+}
+
+impl Sort {
+    /// With `keep_order` the index is only checked and paired.
+    pub(crate) fn new(route: &Route, bounds: Bounds, keep_order: bool, target: &Target) -> Self {
+        // An entry without a row must sort behind the last row.
+        let largest = route.rows.saturating_sub(usize::from(!route.can_skip(bounds)));
+        let key_bits = if keep_order { 0 } else { usize::BITS - largest.leading_zeros() };
+        let passes = key_bits.div_ceil(MAX_DIGIT_BITS);
+        let (len, bits) = (route.len(), key_bits.div_ceil(passes.max(1)).max(1));
+        Self { len, passes, bits, depth: tuning::sort_depth(len, target) }
+    }
+
+    fn tiles(&self) -> usize {
+        self.len.div_ceil(self.depth * BLOCK_THREADS as usize)
+    }
+
+    fn progress_bytes(&self) -> usize {
+        self.tiles() * (size_of::<u32>() << self.bits)
+    }
+
+    /// The bytes that start out as zeros, and those of the spare pairs.
+    fn pieces(&self) -> [usize; 2] {
+        let zeroed = size_of::<SortTally>() + self.passes as usize * self.progress_bytes();
+        let spare = if self.passes > 1 { self.len * size_of::<u64>() } else { 0 };
+        if self.len <= BLOCK_SORT_ENTRIES { [0, 0] } else { [zeroed, spare] }
+    }
+
+    pub(crate) fn workspace(&self) -> usize {
+        self.pieces().map(Scratch::room).iter().sum()
+    }
+}
+
+impl Plan<'_> {
+    pub(super) fn addresses(&self) -> PlanAddresses {
+        PlanAddresses {
+            verdict: self.memory.address.bits(),
+            pairs: self.pairs().bits(),
+            keys: self.keys().bits(),
+        }
+    }
+}
+
+pub(crate) fn plan_sort(
+    call: &Call,
+    route: &Route,
+    plan: &Plan,
+    mut scratch: Scratch,
+    target: &Target,
+) -> Result<Work> {
+    let sort = Sort::new(route, call.bounds, false, target);
+    Planner::collect(call, target, |planner| planner.sort(&sort, route, plan, &mut scratch, None))
+}
+
+pub(crate) fn plan_winners(
+    call: &Call,
+    plan: &Plan,
+    out: &RawView,
+    target: &Target,
+) -> Result<Work> {
+    Planner::collect(call, target, |planner| {
+        let params = PlanParams { by_position: out.address.bits(), ..planner.plan_params(plan) };
+        planner.push(mark_winners, params.len.div_ceil(BLOCK_THREADS.into()).max(1), &params)
+    })
+}
+
+/// The number of blocks of the `unique_` kernels, each of which has a `u32`.
+pub(crate) fn unique_tiles(plan: &Plan) -> usize {
+    plan.len.div_ceil(UNIQUE_DEPTH * BLOCK_THREADS as usize).max(1)
+}
+
+/// Counts each tile's groups or, given the `outputs` (rows, inverse, counts), writes them.
+pub(crate) fn plan_unique(
+    call: &Call,
+    plan: &Plan,
+    tiles: &RawView,
+    outputs: Option<[&RawView; 3]>,
+    target: &Target,
+) -> Result<Work> {
+    Planner::collect(call, target, |planner| {
+        let [rows, by_position, counts] =
+            outputs.map_or([0; 3], |views| views.map(|view| view.address.bits()));
+        let params = PlanParams {
+            tiles: tiles.address.bits(),
+            rows,
+            by_position,
+            counts,
+            ..planner.plan_params(plan)
+        };
+        let kernel = if outputs.is_some() { unique_fill } else { unique_count };
+        planner.push(kernel, unique_tiles(plan) as u64, &params)
+    })
+}
+
+impl Planner<'_> {
+    /// Builds `plan`, and leaves the word `counter`, if there is one, at 0.
+    pub(super) fn sort(
+        &mut self,
+        sort: &Sort,
+        route: &Route,
+        plan: &Plan,
+        scratch: &mut Scratch,
+        counter: Option<&RawView>,
+    ) -> Result<()> {
+        let mut params = SortParams {
+            plan: plan.addresses(),
+            bits: sort.bits,
+            passes: sort.passes,
+            ..self.sort_params(route)
+        };
+        if sort.len == 0 {
+            self.work.clear(&plan.memory);
+            return Ok(());
+        }
+        if sort.len <= BLOCK_SORT_ENTRIES {
+            params.tally = counter.map_or(0, |counter| counter.address.bits());
+            let kernel =
+                if sort.len <= 4 * BLOCK_THREADS as usize { sort_block_4 } else { sort_block_16 };
+            return self.push(kernel, 1, &params);
+        }
+        let [zeroed, spare] = sort.pieces();
+        let (zeroed, spare) = (scratch.take_bytes(zeroed)?, scratch.take_bytes(spare)?);
+        counter.into_iter().chain([&zeroed]).for_each(|view| self.work.clear(view));
+        params.tally = zeroed.address.bits();
+        self.push(sort_count, params.count_blocks.into(), &params)?;
+
+        let kernel = if sort.depth == 8 { sort_pass_8 } else { sort_pass_12 };
+        let launches = sort.passes.max(1);
+        for pass in 0..launches {
+            // The lists take turns, so that the last pass writes the plan's own.
+            let to =
+                if (launches - pass) % 2 == 1 { params.plan.pairs } else { spare.address.bits() };
+            let progress = params.tally
+                + (size_of::<SortTally>() + pass as usize * sort.progress_bytes()) as u64;
+            params = SortParams { pass, from: params.to, to, progress, ..params };
+            self.push(kernel, sort.tiles() as u64, &params)?;
+        }
+        Ok(())
+    }
+
+    /// Parameters with which `sort_count` only checks the index, once they have a tally.
+    pub(super) fn sort_params(&self, route: &Route) -> SortParams {
+        let needed = route.len().div_ceil(COUNT_DEPTH * BLOCK_THREADS as usize) as u32;
+        SortParams {
+            lookup: self.lookup(route),
+            count_blocks: tuning::count_blocks(needed, self.target),
+            reporter: self.reporter(0),
+            ..SortParams::zeroed()
+        }
+    }
+
+    /// Has a bad plan record its error again.
+    pub(super) fn repeat_error(&mut self, source: usize, plan: &Plan) -> Result<()> {
+        let params =
+            PlanParams { reporter: self.plan_reporter(source, plan), ..self.plan_params(plan) };
+        self.push(plan_repeat_error, 1, &params)
+    }
+
+    fn plan_params(&self, plan: &Plan) -> PlanParams {
+        let (len, reporter) = (plan.len as u64, self.plan_reporter(0, plan));
+        PlanParams { plan: plan.addresses(), len, reporter, ..PlanParams::zeroed() }
+    }
+}

@@ -1,0 +1,237 @@
+//! The gradients of the gathers. Each sums duplicates in the order of `index_add`, and writes zeros
+//! for rows that were not chosen, or everywhere if an index is bad.
+
+use super::ScatterOptions;
+use super::forms::{and_then, forms};
+use super::scatter::Scatter;
+use super::select::require_out_shape;
+use super::sparse_gather::{first_entries, first_rows};
+use crate::engine::{Call, Combine, Factors, Operator};
+use crate::error::{Result, ensure, named};
+use crate::tensor::{Layout, RawView, Scratch};
+use crate::{Indices, Number, Stream, Tensor, TensorView, TensorViewMut, Workspace};
+
+fn gradient<'a, T: Number>(
+    operator: Operator,
+    grad: RawView<'a>,
+    dim: isize,
+    index: Indices<'a>,
+    size: usize,
+    options: ScatterOptions,
+) -> Result<Scatter<'a>> {
+    let (call, dim) = (options.call(operator), grad.layout.dim(dim)?);
+    let combine = Combine::Sum(Factors::new::<T>(None, None));
+    Ok(Scatter { call, source: grad, dim, index, col: None, size, combine, hints: options.hints })
+}
+
+forms! {
+    /// The gradient of [`index_select`](crate::index_select)'s input, which has `size` slices along
+    /// `dim`. Duplicates add up, in the order of [`index_add`](crate::index_add).
+    ///
+    /// ```
+    /// use gatherix::{ScatterOptions, Stream, Tensor, index_select_backward};
+    ///
+    /// let stream = Stream::gpu_or_cpu()?;
+    /// let grad = Tensor::from_vec(&stream, vec![1.0f32, 2.0, 4.0], &[3])?;
+    /// let index = Tensor::from_vec(&stream, vec![2, 0, 2], &[3])?;
+    ///
+    /// let of_input = index_select_backward(&stream, &grad, 0, &index, 4, ScatterOptions::new())?;
+    /// assert_eq!(of_input.to_vec(&stream)?, [2.0, 0.0, 5.0, 0.0]);
+    /// # Ok::<(), gatherix::Error>(())
+    /// ```
+    pub fn index_select_backward, index_select_backward_into,
+        index_select_backward_workspace<'a, T: Number>(
+        stream, grad: impl Into<TensorView<'a, T>>, dim: isize, index: impl Into<Indices<'a>>,
+        size: usize; options: ScatterOptions
+    ) -> Tensor<T> {
+        let operator = Operator::IndexSelectBackward;
+        gradient::<T>(operator, grad.into().raw, dim, index.into(), size, options)?.job(stream)?
+    }
+}
+
+forms! {
+    /// The gradient of [`sparse_gather`](crate::sparse_gather)'s features, which have `size` rows.
+    /// Only the first `count` rows of `grad` are read.
+    ///
+    /// ```
+    /// use gatherix::{ScatterOptions, Stream, Tensor, sparse_gather_backward};
+    ///
+    /// let stream = Stream::gpu_or_cpu()?;
+    /// let grad = Tensor::from_vec(&stream, vec![1, 2, 4], &[3])?;
+    /// let index = Tensor::from_vec(&stream, vec![1, 1, -1], &[3])?;
+    ///
+    /// let of_features =
+    ///     sparse_gather_backward(&stream, &grad, &index, Some(2), 2, ScatterOptions::new())?;
+    /// assert_eq!(of_features.to_vec(&stream)?, [0, 3]);
+    /// # Ok::<(), gatherix::Error>(())
+    /// ```
+    pub fn sparse_gather_backward, sparse_gather_backward_into,
+        sparse_gather_backward_workspace<'a, T: Number>(
+        stream, grad: impl Into<TensorView<'a, T>>, index: impl Into<Indices<'a>>,
+        count: Option<usize>, size: usize; options: ScatterOptions
+    ) -> Tensor<T> {
+        let index = first_entries(index.into(), count)?;
+        let grad = first_rows(grad.into().raw, "grad", index.len())?;
+        gradient::<T>(Operator::SparseGatherBackward, grad, 0, index, size, options)?.job(stream)?
+    }
+}
+
+forms! {
+    /// The gradient of [`padded_index_select`](crate::padded_index_select)'s table, which has
+    /// `size` rows. Padding contributes nothing.
+    ///
+    /// ```
+    /// use gatherix::{ScatterOptions, Stream, Tensor, padded_index_select_backward};
+    ///
+    /// let stream = Stream::gpu_or_cpu()?;
+    /// let grad = Tensor::from_vec(&stream, vec![1, 2, 4], &[3])?;
+    /// let col = Tensor::from_vec(&stream, vec![1, 1], &[2])?;
+    /// let index = Tensor::from_vec(&stream, vec![0, -1, 1], &[3])?;
+    ///
+    /// let of_table =
+    ///     padded_index_select_backward(&stream, &grad, &col, &index, 2, ScatterOptions::new())?;
+    /// assert_eq!(of_table.to_vec(&stream)?, [0, 5]);
+    /// # Ok::<(), gatherix::Error>(())
+    /// ```
+    pub fn padded_index_select_backward, padded_index_select_backward_into,
+        padded_index_select_backward_workspace<'a, T: Number>(
+        stream, grad: impl Into<TensorView<'a, T>>, col: impl Into<Indices<'a>>,
+        index: impl Into<Indices<'a>>, size: usize; options: ScatterOptions
+    ) -> Tensor<T> {
+        let operator = Operator::PaddedIndexSelectBackward;
+        let direct = gradient::<T>(operator, grad.into().raw, 0, index.into(), size, options)?;
+        Scatter { col: Some(col.into()), ..direct }.job(stream)?
+    }
+}
+
+const CAT: Operator = Operator::IndexSelectCatBackward;
+
+/// The gradients of [`index_select_cat`](crate::index_select_cat)'s sources, which have `shapes`. A
+/// bad index gives zeros for its own source.
+///
+/// ```
+/// use gatherix::{ScatterOptions, Stream, Tensor, index_select_cat_backward};
+///
+/// let stream = Stream::gpu_or_cpu()?;
+/// let grad = Tensor::from_vec(&stream, vec![1, 2, 4, 8], &[4])?;
+/// let first = Tensor::from_vec(&stream, vec![1], &[1])?;
+/// let second = Tensor::from_vec(&stream, vec![0, 0], &[2])?;
+///
+/// let shapes: [&[usize]; 2] = [&[2, 2], &[1]];
+/// let grads =
+///     index_select_cat_backward(&stream, &grad, shapes, [&first, &second], ScatterOptions::new())?;
+/// assert_eq!((grads[0].to_vec(&stream)?, grads[1].to_vec(&stream)?), (vec![0, 0, 1, 2], vec![12]));
+/// # Ok::<(), gatherix::Error>(())
+/// ```
+pub fn index_select_cat_backward<'a, T: Number>(
+    stream: &Stream,
+    grad: impl Into<TensorView<'a, T>>,
+    shapes: impl IntoIterator<Item: AsRef<[usize]>>,
+    indices: impl IntoIterator<Item: Into<Indices<'a>>>,
+    options: ScatterOptions,
+) -> Result<Vec<Tensor<T>>> {
+    named(CAT.name(), || {
+        let cat = CatGradient::new(stream, grad.into(), shapes, indices, options)?;
+        let allocate = |(_, layout): &(Scatter, Layout)| Tensor::for_output(stream, *layout);
+        let mut outs = cat.parts.iter().map(allocate).collect::<Result<Vec<_>>>()?;
+        let views: Vec<_> = outs.iter_mut().map(|out| out.view_mut().raw).collect();
+        Scratch::allocated(stream, cat.workspace, |scratch| cat.run(stream, &views, scratch))?;
+        Ok(outs)
+    })
+}
+
+/// [`index_select_cat_backward`] into `outs`, which have the shapes of the sources.
+pub fn index_select_cat_backward_into<'a, T: Number>(
+    stream: &Stream,
+    grad: impl Into<TensorView<'a, T>>,
+    indices: impl IntoIterator<Item: Into<Indices<'a>>>,
+    outs: impl IntoIterator<Item: Into<TensorViewMut<'a, T>>>,
+    workspace: Workspace,
+    options: ScatterOptions,
+) -> Result<()> {
+    named(CAT.name(), || {
+        let outs: Vec<RawView> = outs.into_iter().map(|out| out.into().raw).collect();
+        let cat = CatGradient::new(
+            stream,
+            grad.into(),
+            outs.iter().map(RawView::shape),
+            indices,
+            options,
+        )?;
+        cat.run(stream, &outs, workspace.lend(stream, cat.workspace)?)
+    })
+}
+
+/// The bytes of [`Workspace`] that [`index_select_cat_backward_into`] needs.
+pub fn index_select_cat_backward_workspace<'a, T: Number>(
+    stream: &Stream,
+    grad: impl Into<TensorView<'a, T>>,
+    shapes: impl IntoIterator<Item: AsRef<[usize]>>,
+    indices: impl IntoIterator<Item: Into<Indices<'a>>>,
+    options: ScatterOptions,
+) -> Result<usize> {
+    named(CAT.name(), || {
+        Ok(CatGradient::new(stream, grad.into(), shapes, indices, options)?.workspace)
+    })
+}
+
+struct CatGradient<'a> {
+    grad: RawView<'a>,
+    /// Each source's reduction and shape.
+    parts: Vec<(Scatter<'a>, Layout)>,
+    workspace: usize,
+}
+
+impl<'a> CatGradient<'a> {
+    fn new<T: Number>(
+        stream: &Stream,
+        grad: TensorView<'a, T>,
+        shapes: impl IntoIterator<Item: AsRef<[usize]>>,
+        indices: impl IntoIterator<Item: Into<Indices<'a>>>,
+        options: ScatterOptions,
+    ) -> Result<Self> {
+        let layouts =
+            shapes.into_iter().map(|shape| Layout::contiguous(shape.as_ref(), size_of::<T>()));
+        let layouts = layouts.collect::<Result<Vec<_>>>()?;
+        let indices: Vec<Indices> = indices.into_iter().map(Into::into).collect();
+        let (count, given) = (layouts.len(), indices.len());
+        ensure!(count == given, Shape, "there are {count} sources, but {given} indices");
+        let rows_of = |(number, (layout, index)): (usize, (&Layout, &Indices))| {
+            layout.resized(0, index.checked_len(format_args!("indices[{number}]"))?)
+        };
+        let chosen =
+            layouts.iter().zip(&indices).enumerate().map(rows_of).collect::<Result<Vec<_>>>()?;
+        let total = chosen.iter().map(Layout::len).fold(0, usize::saturating_add);
+        let shape = grad.shape();
+        ensure!(shape == [total], Shape, "grad has shape {shape:?}, but the result had [{total}]");
+
+        let (mut cat, mut start) = (Self { grad: grad.raw, parts: Vec::new(), workspace: 0 }, 0);
+        for (source, ((layout, index), rows)) in
+            layouts.into_iter().zip(indices).zip(chosen).enumerate()
+        {
+            let share = grad.raw.derive(|layout| layout.narrow(0, start, rows.len()))?;
+            let share = share.derive(|layout| Ok(layout.unflatten(rows)))?;
+            let mut part = gradient::<T>(CAT, share, 0, index, layout.shape()[0], options)?;
+            part.call = Call { first_source: source, ..part.call };
+            cat.workspace = cat.workspace.max(part.measure(stream)?.1);
+            cat.parts.push((part, layout));
+            start += rows.len();
+        }
+        Ok(cat)
+    }
+
+    fn run(&self, stream: &Stream, outs: &[RawView], scratch: Scratch) -> Result<()> {
+        for (number, ((part, layout), out)) in self.parts.iter().zip(outs).enumerate() {
+            require_out_shape(out, layout.shape())?;
+            part.call.check_reduce(stream, &part.reduce(), out, &scratch)?;
+            let indices = self.parts.iter().map(|(part, _)| (&part.index.raw, "an index"));
+            let others = outs[..number].iter().map(|out| (out, "another output"));
+            stream
+                .check_apart(indices.chain(others).chain([(&self.grad, "grad")]), [(out, "out")])?;
+        }
+        let each = |done, ((part, _), out): (&(Scatter, Layout), &RawView)| {
+            and_then(done, || part.run(stream, out, scratch))
+        };
+        self.parts.iter().zip(outs).fold(Ok(()), each)
+    }
+}

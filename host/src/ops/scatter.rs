@@ -1,0 +1,89 @@
+//! What the operators on the reduce engine have in common.
+
+use super::forms::Job;
+use crate::engine::{Call, Combine, Hints, Reduce, Route};
+use crate::error::{Result, ensure};
+use crate::runtime::Stream;
+use crate::tensor::{Indices, Layout, RawView, Scratch};
+
+/// A reduction that owns its arguments, and has no target yet.
+#[derive(Clone, Copy)]
+pub(super) struct Scatter<'a> {
+    pub(super) call: Call<'static>,
+    pub(super) source: RawView<'a>,
+    pub(super) dim: usize,
+    pub(super) index: Indices<'a>,
+    pub(super) col: Option<Indices<'a>>,
+    /// The target's length along `dim`.
+    pub(super) size: usize,
+    pub(super) combine: Combine<'a>,
+    pub(super) hints: Hints,
+}
+
+impl<'a> Scatter<'a> {
+    pub(super) fn reduce(&self) -> Reduce<'_> {
+        let route = Route { index: &self.index, col: self.col.as_ref(), rows: self.size };
+        Reduce {
+            source: self.source,
+            dim: self.dim,
+            route,
+            combine: self.combine,
+            hints: self.hints,
+        }
+    }
+
+    /// Checks the arguments, and returns the target's shape and the size of the workspace.
+    pub(super) fn measure(&self, stream: &Stream) -> Result<(Layout, usize)> {
+        let (entries, (name, _)) =
+            (self.index.checked_len("index")?, self.call.operator.reduce_names());
+        self.col.map(|col| col.checked_len("col")).transpose()?;
+        let (shape, dim) = (self.source.shape(), self.dim);
+        ensure!(
+            shape[dim] == entries,
+            Shape,
+            "the index has {entries} entries, but {name} has shape {shape:?}, with {} along dim {dim}",
+            shape[dim]
+        );
+        let reduce = self.reduce();
+        reduce.route.check_sortable()?;
+        Ok((
+            self.source.layout.resized(dim, self.size)?,
+            reduce.workspace(stream, self.call.bounds)?,
+        ))
+    }
+
+    pub(super) fn run(&self, stream: &Stream, target: &RawView, scratch: Scratch) -> Result<()> {
+        self.call.reduce(stream, &self.reduce(), target, scratch)
+    }
+
+    pub(super) fn job(
+        self,
+        stream: &'a Stream,
+    ) -> Result<Job<impl FnOnce(&RawView, Scratch) -> Result<()> + 'a>> {
+        let (result, workspace) = self.measure(stream)?;
+        Ok(Job::new(result, workspace, move |target, scratch| self.run(stream, target, scratch)))
+    }
+
+    /// The reduction of `source` into the existing `target`.
+    pub(super) fn onto(
+        call: Call<'static>,
+        target: &RawView,
+        dim: isize,
+        index: Indices<'a>,
+        source: RawView<'a>,
+        combine: Combine<'a>,
+        hints: Hints,
+    ) -> Result<Self> {
+        let dim = target.layout.dim(dim)?;
+        let expected = target.layout.resized(dim, index.checked_len("index")?)?;
+        let (source_name, target_name) = call.operator.reduce_names();
+        ensure!(
+            source.shape() == expected.shape(),
+            Shape,
+            "{source_name} has shape {:?}, but {target_name} and the index call for {:?}",
+            source.shape(),
+            expected.shape()
+        );
+        Ok(Self { call, source, dim, index, col: None, size: target.shape()[dim], combine, hints })
+    }
+}
