@@ -16,7 +16,7 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Builds, tests and measures gatherix.")]
 enum Command {
-    /// Gather every edge's neighbour features, on the GPU if there is one
+    /// Run one step of message passing, on the GPU if there is one
     #[command(disable_help_flag = true)]
     Demo {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]

@@ -19,7 +19,8 @@ use workloads::{Inputs, WORKLOADS};
 struct Arguments {
     /// Run only the workloads whose names start with one of these, such as `select/`
     prefixes: Vec<String>,
-    /// The point cloud of `conv/gather`: an .npy file of f32 [n, 3], in metres [default: generated]
+    /// The point cloud of the `conv/` workloads: an .npy file of f32 [n, 3], in metres [default:
+    /// generated]
     #[arg(long)]
     points: Option<PathBuf>,
 }

@@ -1,4 +1,4 @@
-//! The gather index of a 3x3x3 submanifold convolution on a point cloud.
+//! The rulebook of a 3x3x3 submanifold convolution on a point cloud.
 
 use std::path::Path;
 
@@ -36,30 +36,44 @@ pub fn generate_points(rng: &mut Rng) -> Vec<Point> {
     (0..200_000).map(point).collect()
 }
 
-/// The number of occupied voxels, and for each offset in turn, the occupied neighbours that lie
-/// that way from one.
-pub fn input_rows(points: &[Point]) -> (usize, Vec<i64>) {
-    let lowest =
-        [0, 1, 2].map(|axis| points.iter().map(|point| point[axis]).fold(f32::MAX, f32::min));
-    let voxel = |point: &Point| {
-        [0, 1, 2].map(|axis| i64::from(((point[axis] - lowest[axis]) / VOXEL_METRES) as i32))
-    };
-    let mut voxels: Vec<[i64; 3]> = points.iter().map(voxel).collect();
-    voxels.sort_unstable();
-    voxels.dedup();
+/// For each offset in turn, the pairs of occupied voxels that lie so to one another.
+#[derive(Debug, PartialEq)]
+pub struct Rulebook {
+    pub voxels: usize,
+    pub inputs: Vec<i64>,
+    pub outputs: Vec<i64>,
+}
 
-    let mut rows = Vec::new();
-    for offset in 0..27 {
-        let (dx, dy, dz) = (offset / 9 - 1, offset / 3 % 3 - 1, offset % 3 - 1);
-        let neighbour =
-            |&[x, y, z]: &[i64; 3]| voxels.binary_search(&[x + dx, y + dy, z + dz]).ok();
-        rows.extend(voxels.iter().filter_map(neighbour).map(|row| row as i64));
+impl Rulebook {
+    pub fn new(points: &[Point]) -> Self {
+        let lowest =
+            [0, 1, 2].map(|axis| points.iter().map(|point| point[axis]).fold(f32::MAX, f32::min));
+        let voxel = |point: &Point| {
+            [0, 1, 2].map(|axis| i64::from(((point[axis] - lowest[axis]) / VOXEL_METRES) as i32))
+        };
+        let mut voxels: Vec<[i64; 3]> = points.iter().map(voxel).collect();
+        voxels.sort_unstable();
+        voxels.dedup();
+
+        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+        for offset in 0..27 {
+            let (dx, dy, dz) = (offset / 9 - 1, offset / 3 % 3 - 1, offset % 3 - 1);
+            for (output, [x, y, z]) in (0..).zip(&voxels) {
+                if let Ok(input) = voxels.binary_search(&[x + dx, y + dy, z + dz]) {
+                    inputs.push(input as i64);
+                    outputs.push(output);
+                }
+            }
+        }
+        Self { voxels: voxels.len(), inputs, outputs }
     }
-    (voxels.len(), rows)
 }
 
 #[test]
 fn two_neighbours_and_a_stray() {
     let points = [[0.0; 3], [0.01, 0.0, 0.0], [0.0, 0.0, 0.15], [5.0, 0.0, 0.0]];
-    assert_eq!(input_rows(&points), (3, vec![0, 0, 1, 2, 1]));
+    assert_eq!(
+        Rulebook::new(&points),
+        Rulebook { voxels: 3, inputs: vec![0, 0, 1, 2, 1], outputs: vec![1, 0, 1, 2, 0] }
+    );
 }

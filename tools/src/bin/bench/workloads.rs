@@ -4,7 +4,7 @@ use fastrand::Rng;
 use gatherix::*;
 use gatherix_tools::Spread::{self, OneRow, Uniform, Unique, Zipf};
 
-use crate::rulebook::{self, Point};
+use crate::rulebook::{self, Point, Rulebook};
 
 const M: usize = 1 << 20;
 
@@ -23,14 +23,50 @@ pub const WORKLOADS: &[(&str, Build)] = &[
     ("select/small", |it| it.select::<f32>(&[50_257, 768], 0, 1024, Zipf)),
     ("cat/xformers", |it| it.cat([[48, 257 * 1536], [50, 192 * 1536]], false)),
     ("cat/64-small", |it| it.cat((0..64).map(|k| [1024, 64 * (1 + k % 4)]), true)),
+    ("add/uniform-f32", |it| it.add::<f32>(256 * 1024, 128, 2 * M, Uniform, Hint::None)),
+    ("add/uniform-f16", |it| it.add::<f16>(256 * 1024, 128, 2 * M, Uniform, Hint::None)),
+    ("add/zipf-f32", |it| it.add::<f32>(M, 128, 2 * M, Zipf, Hint::None)),
+    ("add/tokens-bf16", |it| it.add::<bf16>(128_256, 4096, 32_768, Zipf, Hint::None)),
+    ("add/unique-f16", |it| it.add::<f16>(4 * M, 64, 2 * M, Unique, Hint::Unique)),
+    ("add/narrow-zipf", |it| it.add::<f32>(M, 4, 16 * M, Zipf, Hint::None)),
+    ("add/scalar", |it| it.add::<f32>(300_000, 1, 12 * M, Uniform, Hint::AnyOrder)),
+    ("add/small", |it| it.add::<f32>(50_257, 768, 1024, Zipf, Hint::AnyOrder)),
+    ("add-exact/uniform-f32", |it| it.add::<f32>(256 * 1024, 128, 2 * M, Uniform, Hint::None)),
+    ("add-exact/uniform-f16", |it| it.add::<f16>(256 * 1024, 128, 2 * M, Uniform, Hint::None)),
+    ("add-exact/zipf-f32", |it| it.add::<f32>(M, 128, 2 * M, Zipf, Hint::None)),
+    ("add-exact/tokens-bf16", |it| it.add::<bf16>(128_256, 4096, 32_768, Zipf, Hint::None)),
+    ("add-exact/unique-f16", |it| it.add::<f16>(4 * M, 64, 2 * M, Unique, Hint::None)),
+    ("add-exact/narrow-zipf", |it| it.add::<f32>(M, 4, 16 * M, Zipf, Hint::None)),
+    ("add-exact/scalar", |it| it.add::<f32>(300_000, 1, 12 * M, Uniform, Hint::None)),
+    ("add-exact/small", |it| it.add::<f32>(50_257, 768, 1024, Zipf, Hint::None)),
+    ("plan/32K", |it| it.plan(128_256, 32_768, Zipf)),
+    ("plan/2M", |it| it.plan(256 * 1024, 2 * M, Uniform)),
+    ("plan/16M", |it| it.plan(M, 16 * M, Zipf)),
     ("conv/gather", |it| it.conv_gather(64)),
+    ("conv/scatter-add", |it| it.conv_scatter_add(64)),
     ("padded/256B", |it| it.padded(M, 64, 4 * M)),
     ("width/1B", |it| it.select::<u8>(&[16 * M, 1], 0, 16 * M, Uniform)),
     ("width/12B", |it| it.select::<f32>(&[M, 3], 0, 16 * M, Uniform)),
     ("width/odd-1001B", |it| it.select::<u8>(&[M, 1001], 0, M / 4, Uniform)),
     ("width/1MB", |it| it.select::<f32>(&[2048, 250_000], 0, 512, Unique)),
     ("hot/512B", |it| it.select::<f32>(&[4 * M, 128], 0, M, OneRow)),
+    ("hot/add-f32", |it| it.add::<f32>(256 * 1024, 128, 2 * M, OneRow, Hint::None)),
+    ("hot/add-scalar", |it| it.add::<f32>(300_000, 1, 12 * M, OneRow, Hint::None)),
 ];
+
+/// What an addition is told beyond the defaults.
+#[derive(Clone, Copy, PartialEq)]
+enum Hint {
+    None,
+    Unique,
+    AnyOrder,
+}
+
+impl Hint {
+    fn options<'a, T: Number>(self) -> AddOptions<'a, T> {
+        AddOptions::new().unique(self == Self::Unique).deterministic(self != Self::AnyOrder)
+    }
+}
 
 type Call = dyn FnMut(&Stream) -> Result<()>;
 
@@ -111,12 +147,7 @@ impl Inputs<'_> {
     }
 
     fn conv_gather(&mut self, channels: usize) -> Result<Workload> {
-        let ((voxels, entries), note) = match self.points {
-            Some(points) => (rulebook::input_rows(points), ""),
-            None => {
-                (rulebook::input_rows(&rulebook::generate_points(&mut self.rng)), "generated cloud")
-            }
-        };
+        let (Rulebook { voxels, inputs: entries, .. }, note) = self.rulebook();
         let (features, index) = (self.table::<f16>(&[voxels, channels])?, self.index(&entries)?);
         let mut out = Tensor::zeros(self.stream, &[entries.len(), channels])?;
         let least = size_of::<f16>() * (out.len() + features.len()) + size_of_val(&entries[..]);
@@ -132,6 +163,95 @@ impl Inputs<'_> {
             )
         };
         Ok(Workload { note, ..Workload::new(least, call) })
+    }
+
+    fn add<T: Number>(
+        &mut self,
+        rows: usize,
+        columns: usize,
+        count: usize,
+        spread: Spread,
+        hint: Hint,
+    ) -> Result<Workload> {
+        let entries = spread.draw(&mut self.rng, count, rows);
+        let (mut target, source) =
+            (self.table::<T>(&[rows, columns])?, self.table::<T>(&[count, columns])?);
+        let index = self.index(&entries)?;
+        let least =
+            size_of::<T>() * columns * (count + 2 * distinct(entries)) + size_of::<i64>() * count;
+        let bytes = index_add_workspace(self.stream, &target, 0, &index, &source, hint.options())?;
+        let mut scratch = Tensor::zeros(self.stream, &[bytes])?;
+        let call = move |stream: &Stream| {
+            index_add_into(
+                stream,
+                &mut target,
+                0,
+                &index,
+                &source,
+                Workspace::new(&mut scratch),
+                hint.options(),
+            )
+        };
+        Ok(Workload {
+            note: ["", "unique hint", "any order"][hint as usize],
+            ..Workload::new(least, call)
+        })
+    }
+
+    fn plan(&mut self, rows: usize, count: usize, spread: Spread) -> Result<Workload> {
+        let entries = spread.draw(&mut self.rng, count, rows);
+        let index = self.index(&entries)?;
+        let mut plan = IndexPlan::new(self.stream, &index, rows, PlanOptions::new())?;
+        let mut scratch = Tensor::zeros(self.stream, &[plan.rebuild_workspace(self.stream)])?;
+        Ok(Workload::new(2 * size_of_val(&entries[..]), move |stream| {
+            plan.rebuild(stream, &index, Workspace::new(&mut scratch))
+        }))
+    }
+
+    /// The plan is made once, as a network does for each rulebook.
+    fn conv_scatter_add(&mut self, channels: usize) -> Result<Workload> {
+        let (rulebook, note) = self.rulebook();
+        let (mut features, buffer) = (
+            self.table::<f16>(&[rulebook.voxels, channels])?,
+            self.table::<f16>(&[rulebook.outputs.len(), channels])?,
+        );
+        let plan = IndexPlan::new(
+            self.stream,
+            &self.index(&rulebook.outputs)?,
+            rulebook.voxels,
+            PlanOptions::new(),
+        )?;
+        let least = size_of::<f16>() * (buffer.len() + 2 * features.len())
+            + size_of_val(&rulebook.outputs[..]);
+        let bytes = sparse_scatter_add_workspace(
+            self.stream,
+            &features,
+            &plan,
+            &buffer,
+            None,
+            AddOptions::new(),
+        )?;
+        let mut scratch = Tensor::zeros(self.stream, &[bytes])?;
+        let call = move |stream: &Stream| {
+            let scratch = Workspace::new(&mut scratch);
+            sparse_scatter_add_into(
+                stream,
+                &mut features,
+                &plan,
+                &buffer,
+                None,
+                scratch,
+                AddOptions::new(),
+            )
+        };
+        Ok(Workload { note, ..Workload::new(least, call) })
+    }
+
+    fn rulebook(&mut self) -> (Rulebook, &'static str) {
+        match self.points {
+            Some(points) => (Rulebook::new(points), ""),
+            None => (Rulebook::new(&rulebook::generate_points(&mut self.rng)), "generated cloud"),
+        }
     }
 
     /// Three slots in ten are padding.

@@ -1,11 +1,13 @@
-//! A graph, as the index that gathers its edges' neighbours.
+//! A graph, as the two ends of its edges.
 
 use fastrand::Rng;
 use gatherix_tools::Spread;
 
 pub struct Graph {
     pub nodes: usize,
-    /// For each edge, the number of the node that it leads to.
+    /// For each edge, the number of its first node.
+    pub receivers: Vec<i64>,
+    /// For each edge, the number of its second node.
     pub neighbours: Vec<i64>,
 }
 
@@ -15,18 +17,23 @@ impl Graph {
         let mut ids = edges.as_flattened().to_vec();
         ids.sort_unstable();
         ids.dedup();
-        let number = |[_, to]: &[i128; 2]| ids.partition_point(|id| id < to) as i64;
-        Self { nodes: ids.len(), neighbours: edges.iter().map(number).collect() }
+        let number = |node: i128| ids.partition_point(|id| *id < node) as i64;
+        let end = |end: usize| edges.iter().map(|edge| number(edge[end])).collect();
+        Self { nodes: ids.len(), receivers: end(0), neighbours: end(1) }
     }
 
     pub fn power_law(rng: &mut Rng) -> Self {
         let (nodes, edges) = (100_000, 1_000_000);
-        Self { nodes, neighbours: Spread::Zipf.draw(rng, edges, nodes) }
+        Self {
+            nodes,
+            receivers: Spread::Uniform.draw(rng, edges, nodes),
+            neighbours: Spread::Zipf.draw(rng, edges, nodes),
+        }
     }
 }
 
 #[test]
 fn sparse_ids_become_row_numbers() {
     let graph = Graph::from_edges(&[[35, 1_050_679], [1033, 35], [-4, 1033]]);
-    assert_eq!((graph.nodes, graph.neighbours), (4, vec![3, 1, 2]));
+    assert_eq!((graph.nodes, graph.receivers, graph.neighbours), (4, vec![1, 2, 0], vec![3, 1, 2]));
 }

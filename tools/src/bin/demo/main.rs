@@ -1,7 +1,8 @@
-//! Gathers every edge's neighbour features, on the GPU if there is one.
+//! One step of message passing, forward and backward, on the GPU if there is one.
 
 mod edge_list;
 mod graph;
+mod step;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,19 +11,16 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use fastrand::Rng;
-use gatherix::{Device, ErrorKind, GatherOptions, Stream, Tensor, Workspace, index_select_into};
+use gatherix::{Device, ErrorKind, Stream};
 use gatherix_tools::median;
 
 use graph::Graph;
+use step::{FEATURES, Step};
 
-const FEATURES: usize = 128;
-const TIMED_RUNS: usize = 7;
+const RUNS: usize = 5;
 
 #[derive(Parser)]
-#[command(
-    name = "demo",
-    about = "Gathers every edge's neighbour features, on the GPU if there is one."
-)]
+#[command(name = "demo", about = "Runs one step of message passing, on the GPU if there is one.")]
 struct Arguments {
     /// A text file with an edge on each line: two node ids, then any other columns
     /// [default: a generated power-law graph]
@@ -43,12 +41,13 @@ fn run(arguments: &Arguments) -> Result<()> {
         None => (Graph::power_law(&mut rng), "generated, with power-law degrees".into()),
     };
     println!("graph    {} nodes, {} edges ({origin})", graph.nodes, graph.neighbours.len());
+    println!("step     each node adds up its neighbours' {FEATURES} features; then the gradient");
     let features: Vec<f32> = (0..graph.nodes * FEATURES).map(|_| rng.f32() - 0.5).collect();
 
     let on_gpu = match Stream::new(Device::Cuda(0)) {
         Ok(gpu) => {
             println!("device   {}, with PTX from {}", gpu.device_name(), gatherix::ptx_compiler()?);
-            Some(gather("GPU", &gpu, &graph, &features)?)
+            Some(repeat("GPU", &gpu, &graph, &features)?)
         }
         Err(error) if error.kind() == ErrorKind::NoGpu => {
             println!("device   CPU ({error})");
@@ -56,48 +55,38 @@ fn run(arguments: &Arguments) -> Result<()> {
         }
         Err(error) => return Err(error.into()),
     };
-    let on_cpu = gather("CPU", &Stream::cpu(), &graph, &features)?;
+    let on_cpu = repeat("CPU", &Stream::cpu(), &graph, &features)?;
     println!("checksum {:016x}", checksum(&on_cpu));
 
     let Some(on_gpu) = on_gpu else {
         println!("bits     not compared, as there is no GPU");
         return Ok(());
     };
-    require_same_bits(&on_gpu, &on_cpu)?;
+    require_same_bits(&on_gpu, &on_cpu).context("GPU and CPU disagree")?;
     println!("bits     GPU and CPU agree bit for bit");
     Ok(())
 }
 
-/// Prints the median time of a call and the wait for it, and returns the gathered rows.
-fn gather(label: &str, stream: &Stream, graph: &Graph, features: &[f32]) -> Result<Vec<f32>> {
-    let edges = graph.neighbours.len();
-    let table = Tensor::from_slice(stream, features, &[graph.nodes, FEATURES])?;
-    let index = Tensor::from_slice(stream, &graph.neighbours, &[edges])?;
-    let mut out = Tensor::zeros(stream, &[edges, FEATURES])?;
-    let mut time_once = || -> Result<f64> {
+/// Runs the step several times, prints its median time, and returns the one result that it gave.
+fn repeat(label: &str, stream: &Stream, graph: &Graph, features: &[f32]) -> Result<Vec<f32>> {
+    let mut step = Step::new(stream, graph, features)?;
+    // The first run loads kernels, or faults pages in.
+    step.run()?;
+    let (first, mut times) = (step.results()?, Vec::new());
+    for _ in 0..RUNS {
         let start = Instant::now();
-        index_select_into(
-            stream,
-            &table,
-            0,
-            &index,
-            &mut out,
-            Workspace::none(),
-            GatherOptions::new(),
-        )?;
-        stream.synchronize()?;
-        Ok(start.elapsed().as_secs_f64())
-    };
-    // The first call loads a kernel, or faults the output's pages in.
-    time_once()?;
-    let seconds = median((0..TIMED_RUNS).map(|_| time_once()).collect::<Result<_>>()?);
-    let bytes = edges * (2 * FEATURES * size_of::<f32>() + size_of::<i64>());
+        step.run()?;
+        times.push(start.elapsed().as_secs_f64());
+        require_same_bits(&first, &step.results()?)
+            .with_context(|| format!("two {label} runs disagree"))?;
+    }
+    let seconds = median(times);
+    let rate = step.bytes_moved() as f64 / seconds / 1e9;
     println!(
-        "{label}      {:.3} ms, {:.1} GB/s read and written ({FEATURES} f32 features an edge)",
-        seconds * 1e3,
-        bytes as f64 / seconds / 1e9
+        "{label}      {:.3} ms, {rate:.1} GB/s of messages; {RUNS} runs gave the same bits",
+        seconds * 1e3
     );
-    Ok(out.to_vec(stream)?)
+    Ok(first)
 }
 
 /// Depends on every bit and its place, and on nothing about the machine.
@@ -107,13 +96,9 @@ fn checksum(values: &[f32]) -> u64 {
         .fold(0, |sum, value| sum.wrapping_mul(1_000_003).wrapping_add(value.to_bits().into()))
 }
 
-fn require_same_bits(on_gpu: &[f32], on_cpu: &[f32]) -> Result<()> {
-    for (at, (gpu, cpu)) in on_gpu.iter().zip(on_cpu).enumerate() {
-        let (edge, feature) = (at / FEATURES, at % FEATURES);
-        ensure!(
-            gpu.to_bits() == cpu.to_bits(),
-            "GPU and CPU disagree: feature {feature} of edge {edge} is {gpu} and {cpu}"
-        );
+fn require_same_bits(these: &[f32], those: &[f32]) -> Result<()> {
+    for (at, (this, that)) in these.iter().zip(those).enumerate() {
+        ensure!(this.to_bits() == that.to_bits(), "value {at} is {this} and {that}");
     }
     Ok(())
 }
@@ -124,5 +109,5 @@ fn a_single_differing_bit_is_an_error() {
     one_negative[130] = -0.0;
     assert!(require_same_bits(&zeros, &zeros).is_ok());
     let error = require_same_bits(&one_negative, &zeros).unwrap_err();
-    assert_eq!(error.to_string(), "GPU and CPU disagree: feature 2 of edge 1 is -0 and 0");
+    assert_eq!(error.to_string(), "value 130 is -0 and 0");
 }
