@@ -14,6 +14,7 @@ mod overlap;
 mod plans;
 mod process;
 mod scatter_cases;
+mod scatter_differential;
 mod streams;
 mod sums;
 mod support;
@@ -41,6 +42,7 @@ const MODULES: &[&[Test]] = &[
     gradients::TESTS,
     index_plans::TESTS,
     scatter_cases::TESTS,
+    scatter_differential::TESTS,
     sums::TESTS,
     views::TESTS,
 ];

@@ -2,6 +2,8 @@
 
 use gatherix::{BadIndex, Bounds, Element};
 
+use super::numbers::Summable;
+
 /// Elements within a buffer.
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -141,4 +143,17 @@ pub fn scatter<T: Copy>(
         let term = |position: &usize| source[(slab * choices.len() + position) * inner + column];
         change(element, at, &groups[row].iter().map(term).collect::<Vec<_>>());
     }
+}
+
+pub fn sum_of<T: Summable>(terms: &[T]) -> Option<T::Accumulator> {
+    ordered_sum(&terms.iter().map(|term| term.widen()).collect::<Vec<_>>(), T::plus)
+}
+
+/// The gradient of a gather from a table of `shape`.
+pub fn sums<T: Summable>(shape: &[usize], dim: usize, choices: &[Choice], grad: &[T]) -> Vec<T> {
+    let mut result = vec![T::zeroed(); shape.iter().product()];
+    scatter(&mut result, shape, dim, choices, grad, |sum, _, terms| {
+        *sum = sum_of(terms).map_or(T::zeroed(), T::narrow);
+    });
+    result
 }
