@@ -254,6 +254,12 @@ fn wrong_arguments(on: &On) -> Result<()> {
         );
     }
     assert_eq!(target.to_vec(on)?, [0; 6]);
+    let (grad, index) = (on.list(&[1.0f32]), on.list(&[0, 0]));
+    assert_fails(
+        sparse_scatter_add_backward_workspace(on, &grad, &index, None, 1, AddOptions::new()),
+        ErrorKind::Shape,
+        "sparse_scatter_add_backward: count is 2, but the buffer has 1 rows",
+    );
     Ok(())
 }
 

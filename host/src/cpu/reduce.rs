@@ -55,8 +55,7 @@ pub(crate) unsafe fn reduce(call: &Call, reduce: &Reduce, columns: &Columns) -> 
     match route.index.plan {
         Some(plan) => combine(&plan),
         None => {
-            let bytes = Scratch::room(Plan::layout(route.len())?.bytes());
-            Scratch::allocated(&Stream::cpu(), bytes, |mut scratch| {
+            Scratch::allocated(&Stream::cpu(), Plan::room(route, 0)?, |mut scratch| {
                 let plan = Plan::within(&mut scratch, route, call.bounds)?;
                 // SAFETY: the plan is our own.
                 unsafe { build_plan(call, route, &plan) }.and_then(|()| combine(&plan))

@@ -31,7 +31,7 @@ pub(crate) fn zero(stream: &Stream, view: &RawView, mut scratch: Scratch) -> Res
         return clear(stream, view);
     }
     let zeros = zeros(stream, &view.layout, &mut scratch)?;
-    Call::plain(Operator::Copy).copy(stream, zeros, view, zeros)
+    Operator::Copy.copy(stream, zeros, view, zeros)
 }
 
 /// `view` must be contiguous, writable and on the stream's device.
@@ -51,10 +51,10 @@ fn clear(stream: &Stream, view: &RawView) -> Result<()> {
     Ok(())
 }
 
-impl Call<'_> {
+impl Operator {
     /// Copies between two views of one shape and type. Four bytes of zeros must be at `zero`.
     pub(crate) fn copy(
-        &self,
+        self,
         stream: &Stream,
         from: RawView,
         to: &RawView,
@@ -62,7 +62,7 @@ impl Call<'_> {
     ) -> Result<()> {
         let raw = RawView { layout: Layout::contiguous(&[1], size_of::<u32>())?, ..zero };
         let index = Indices { raw, kind: IndexKind::U32, plan: None };
-        Call::plain(self.operator).run(
+        Call::plain(self).run(
             stream,
             &[Gather { table: from, dim: None, index, col: None, out: *to }],
             to,

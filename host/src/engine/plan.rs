@@ -33,6 +33,12 @@ impl<'a> Plan<'a> {
         Ok(Self { memory: scratch.take(Self::layout(len)?)?, len, size, bounds })
     }
 
+    /// The workspace for [`within`](Self::within) and the sort; none if `route` has its plan.
+    pub(crate) fn room(route: &Route, sort_workspace: usize) -> Result<usize> {
+        let bare = || Ok(Scratch::room(Self::layout(route.len())?.bytes()) + sort_workspace);
+        route.index.plan.map_or_else(bare, |_| Ok(0))
+    }
+
     pub(crate) fn pairs(&self) -> Address {
         self.memory.address.offset(8 * VERDICT_WORDS as isize)
     }

@@ -63,13 +63,8 @@ pub(crate) fn reduce_workspace(reduce: &Reduce, bounds: Bounds, target: &Target)
     if atomic_kernel(reduce).is_some() {
         return Ok(Scratch::room(size_of::<SortTally>()));
     }
-    let sorting = match route.index.plan {
-        Some(_) => 0,
-        None => {
-            let sort = Sort::new(route, bounds, reduce.hints.unique, target);
-            Scratch::room(Plan::layout(route.len())?.bytes()) + sort.workspace()
-        }
-    };
+    let sort = Sort::new(route, bounds, reduce.hints.unique, target);
+    let sorting = Plan::room(route, sort.workspace())?;
     Ok(join_pieces(reduce).map(Scratch::room).into_iter().fold(sorting, usize::saturating_add))
 }
 

@@ -29,12 +29,18 @@ impl<F: FnOnce(&RawView, Scratch) -> Result<()>> Job<F> {
     }
 
     pub(super) fn lent(self, stream: &Stream, out: &RawView, workspace: Workspace) -> Result<()> {
-        super::select::require_out_shape(out, self.result.shape())?;
+        require_out_shape(out, self.result.shape())?;
         let scratch = workspace.lend(stream, self.workspace)?;
         stream.require_device("out", out.device)?;
         ensure!(!scratch.free.overlaps(out), Overlap, "the workspace overlaps the output");
         (self.run)(out, scratch)
     }
+}
+
+pub(super) fn require_out_shape(out: &RawView, expected: &[usize]) -> Result<()> {
+    let shape = out.shape();
+    ensure!(shape == expected, Shape, "out has shape {shape:?}, but the result has {expected:?}");
+    Ok(())
 }
 
 /// Runs `next` even after a bad index, which a GPU would report only later, so that both devices

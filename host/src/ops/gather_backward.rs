@@ -2,9 +2,8 @@
 //! for rows that were not chosen, or everywhere if an index is bad.
 
 use super::ScatterOptions;
-use super::forms::{and_then, forms};
+use super::forms::{and_then, forms, require_out_shape};
 use super::scatter::Scatter;
-use super::select::require_out_shape;
 use super::sparse_gather::{first_entries, first_rows};
 use crate::engine::{Call, Combine, Factors, Operator};
 use crate::error::{Result, ensure, named};

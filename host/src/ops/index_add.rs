@@ -87,12 +87,7 @@ impl<'a> SourceGradient<'a> {
     pub(super) fn run(&self, stream: &Stream, out: &RawView) -> Result<()> {
         let Self { call, grad, dim, index, factors, .. } = *self;
         if factors.change_nothing() {
-            return Select::new(grad, dim as isize, index, None)?.run_into(
-                stream,
-                call,
-                *out,
-                Workspace::none(),
-            );
+            return Select::new(grad, dim as isize, index, None)?.run(stream, call, out);
         }
         let route = Route { index: &index, col: None, rows: grad.shape()[dim] };
         call.weigh(stream, &Weigh { table: grad, dim, route, factors, scale_by_entry: false }, out)

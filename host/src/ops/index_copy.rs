@@ -100,12 +100,7 @@ fn source_gradient<'a>(
     let route = Route { index: &index, col: None, rows: grad.shape()[axis] };
     route.check_sortable()?;
     let winners = Layout::contiguous(&[len], size_of::<i64>())?;
-    let sorting = match index.plan {
-        Some(_) => 0,
-        None => {
-            Scratch::room(Plan::layout(len)?.bytes()) + sort_workspace(stream, &route, call.bounds)
-        }
-    };
+    let sorting = Plan::room(&route, sort_workspace(stream, &route, call.bounds))?;
     Ok(Job::new(
         grad.layout.resized(axis, len)?,
         Scratch::room(winners.bytes()) + sorting,
@@ -123,14 +118,7 @@ fn source_gradient<'a>(
             };
             let skipping =
                 Call { bounds: Bounds::Fill, fill: &[0; 8][..grad.layout.element_bytes()], ..call };
-            let gather = || {
-                Select::new(grad, dim, winners, None)?.run_into(
-                    stream,
-                    skipping,
-                    *out,
-                    Workspace::none(),
-                )
-            };
+            let gather = || Select::new(grad, dim, winners, None)?.run(stream, skipping, out);
             and_then(built, || and_then(call.winners(stream, &plan, &winners.raw), gather))
         },
     ))
@@ -156,7 +144,7 @@ fn target_gradient<'a>(
             let inputs = copy.reduce().route.views().zip(["index"]).chain([(&grad, "grad")]);
             stream.check_apart(inputs, [(out, "out"), (&scratch.free, "the workspace")])?;
             let zeros = zeros(stream, &layout, &mut scratch)?;
-            call.copy(stream, grad, out, zeros)?;
+            call.operator.copy(stream, grad, out, zeros)?;
             Scatter { source: zeros, ..copy }.run(stream, out, scratch)
         },
     ))

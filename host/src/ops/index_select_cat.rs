@@ -1,5 +1,5 @@
 use super::GatherOptions;
-use super::select::require_out_shape;
+use super::forms::require_out_shape;
 use crate::engine::{Call, GATHER_WORKSPACE_BYTES, Gather, Operator};
 use crate::error::{Result, ensure, error, named};
 use crate::tensor::{Layout, RawView};

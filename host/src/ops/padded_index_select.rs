@@ -1,68 +1,39 @@
 use super::GatherOptions;
+use super::forms::forms;
 use super::select::Select;
-use crate::engine::{GATHER_WORKSPACE_BYTES, Operator};
+use crate::engine::Operator;
 use crate::error::{Result, named};
 use crate::{Element, Indices, Stream, Tensor, TensorView, TensorViewMut, Workspace};
 
-const OPERATOR: Operator = Operator::PaddedIndexSelect;
-
-/// The rows `table[col[index]]`, and the fill value where `index` is -1.
-///
-/// With `col` the neighbours of a CSR graph and `index` its edges, padded to equal lengths, this
-/// gives each node's neighbour features as a dense block.
-///
-/// -1 in `index` is padding under every bounds policy. The policy governs its other entries against
-/// the length of `col`, and the entries of `col` that they lead to against the rows of `table`.
-///
-/// ```
-/// use gatherix::{GatherOptions, Stream, Tensor, padded_index_select};
-///
-/// let stream = Stream::gpu_or_cpu()?;
-/// let table = Tensor::from_vec(&stream, vec![10.0, 20.0, 30.0], &[3, 1])?;
-/// let col = Tensor::from_vec(&stream, vec![2, 0, 1], &[3])?;
-/// let index = Tensor::from_vec(&stream, vec![0, 1, 2, -1], &[4])?;
-///
-/// let rows = padded_index_select(&stream, &table, &col, &index, GatherOptions::new().fill(0.5))?;
-/// assert_eq!(rows.to_vec(&stream)?, [30.0, 10.0, 20.0, 0.5]);
-/// # Ok::<(), gatherix::Error>(())
-/// ```
-pub fn padded_index_select<'a, T: Element>(
-    stream: &Stream,
-    table: impl Into<TensorView<'a, T>>,
-    col: impl Into<Indices<'a>>,
-    index: impl Into<Indices<'a>>,
-    options: GatherOptions<T>,
-) -> Result<Tensor<T>> {
-    named(OPERATOR.name(), || {
+forms! {
+    /// The rows `table[col[index]]`, and the fill value where `index` is -1.
+    ///
+    /// With `col` the neighbours of a CSR graph and `index` its edges, padded to equal lengths,
+    /// this gives each node's neighbour features as a dense block.
+    ///
+    /// -1 in `index` is padding under every bounds policy. The policy governs its other entries
+    /// against the length of `col`, and the entries of `col` that they lead to against the rows of
+    /// `table`.
+    ///
+    /// ```
+    /// use gatherix::{GatherOptions, Stream, Tensor, padded_index_select};
+    ///
+    /// let stream = Stream::gpu_or_cpu()?;
+    /// let table = Tensor::from_vec(&stream, vec![10.0, 20.0, 30.0], &[3, 1])?;
+    /// let col = Tensor::from_vec(&stream, vec![2, 0, 1], &[3])?;
+    /// let index = Tensor::from_vec(&stream, vec![0, 1, 2, -1], &[4])?;
+    ///
+    /// let options = GatherOptions::new().fill(0.5);
+    /// let rows = padded_index_select(&stream, &table, &col, &index, options)?;
+    /// assert_eq!(rows.to_vec(&stream)?, [30.0, 10.0, 20.0, 0.5]);
+    /// # Ok::<(), gatherix::Error>(())
+    /// ```
+    pub fn padded_index_select, padded_index_select_into,
+        padded_index_select_workspace<'a, T: Element>(
+        stream, table: impl Into<TensorView<'a, T>>, col: impl Into<Indices<'a>>,
+        index: impl Into<Indices<'a>>; options: GatherOptions<T>
+    ) -> Tensor<T> {
         let select = Select::new(table.into().raw, 0, index.into(), Some(col.into()))?;
-        select.run(stream, options.call(OPERATOR))
-    })
-}
-
-/// [`padded_index_select`] into `out`, which may have any strides but must overlap nothing.
-pub fn padded_index_select_into<'a, T: Element>(
-    stream: &Stream,
-    table: impl Into<TensorView<'a, T>>,
-    col: impl Into<Indices<'a>>,
-    index: impl Into<Indices<'a>>,
-    out: impl Into<TensorViewMut<'a, T>>,
-    workspace: Workspace,
-    options: GatherOptions<T>,
-) -> Result<()> {
-    named(OPERATOR.name(), || {
-        let select = Select::new(table.into().raw, 0, index.into(), Some(col.into()))?;
-        select.run_into(stream, options.call(OPERATOR), out.into().raw, workspace)
-    })
-}
-
-/// The bytes of [`Workspace`] that [`padded_index_select_into`] needs for these arguments.
-pub fn padded_index_select_workspace<'a, T: Element>(
-    _stream: &Stream,
-    table: impl Into<TensorView<'a, T>>,
-    col: impl Into<Indices<'a>>,
-    index: impl Into<Indices<'a>>,
-    _options: GatherOptions<T>,
-) -> Result<usize> {
-    named(OPERATOR.name(), || Select::new(table.into().raw, 0, index.into(), Some(col.into())))?;
-    Ok(GATHER_WORKSPACE_BYTES)
+        select.job(stream, Operator::PaddedIndexSelect, options)
+    }
 }

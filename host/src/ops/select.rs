@@ -1,11 +1,14 @@
 //! What the gathers from a single table have in common.
 
-use crate::engine::{Call, GATHER_WORKSPACE_BYTES, Gather};
-use crate::error::{Result, ensure};
+use super::GatherOptions;
+use super::forms::Job;
+use crate::engine::{Call, GATHER_WORKSPACE_BYTES, Gather, Operator};
+use crate::error::Result;
 use crate::runtime::Stream;
-use crate::tensor::{Element, Indices, Layout, RawView, Tensor, Workspace};
+use crate::tensor::{Element, Indices, Layout, RawView, Scratch};
 
 /// A gather whose inputs have been checked, and that has no output yet.
+#[derive(Clone, Copy)]
 pub(super) struct Select<'a> {
     table: RawView<'a>,
     dim: usize,
@@ -32,30 +35,20 @@ impl<'a> Select<'a> {
         self.result.shape()
     }
 
+    /// `out` must be writable, and have the result's shape and the table's element type.
+    pub(super) fn run(&self, stream: &Stream, call: Call, out: &RawView) -> Result<()> {
+        let Self { table, dim, index, col, .. } = *self;
+        call.run(stream, &[Gather { table, dim: Some(dim), index, col, out: *out }], out)
+    }
+
     /// `T` must be the table's element type.
-    pub(super) fn run<T: Element>(self, stream: &Stream, call: Call) -> Result<Tensor<T>> {
-        let mut out = Tensor::for_output(stream, self.result)?;
-        self.run_into(stream, call, out.view_mut().raw, Workspace::none())?;
-        Ok(out)
-    }
-
-    /// `out` must come from a mutable view of the table's element type.
-    pub(super) fn run_into(
+    pub(super) fn job<T: Element>(
         self,
-        stream: &Stream,
-        call: Call,
-        out: RawView,
-        workspace: Workspace,
-    ) -> Result<()> {
-        require_out_shape(&out, self.shape())?;
-        workspace.lend(stream, GATHER_WORKSPACE_BYTES)?;
-        let Self { table, dim, index, col, .. } = self;
-        call.run(stream, &[Gather { table, dim: Some(dim), index, col, out }], &out)
+        stream: &'a Stream,
+        operator: Operator,
+        options: GatherOptions<T>,
+    ) -> Job<impl FnOnce(&RawView, Scratch) -> Result<()> + 'a> {
+        let run = move |out: &RawView, _: Scratch| self.run(stream, options.call(operator), out);
+        Job::new(self.result, GATHER_WORKSPACE_BYTES, run)
     }
-}
-
-pub(super) fn require_out_shape(out: &RawView, expected: &[usize]) -> Result<()> {
-    let shape = out.shape();
-    ensure!(shape == expected, Shape, "out has shape {shape:?}, but the result has {expected:?}");
-    Ok(())
 }

@@ -31,7 +31,9 @@ pub fn sparse_gather<'a, T: Element>(
     options: GatherOptions<T>,
 ) -> Result<Tensor<T>> {
     named(OPERATOR.name(), || {
-        select(features.into().raw, index.into(), count)?.run(stream, options.call(OPERATOR))
+        select(features.into().raw, index.into(), count)?
+            .job(stream, OPERATOR, options)
+            .into_new(stream)
     })
 }
 
@@ -49,7 +51,7 @@ pub fn sparse_gather_into<'a, T: Element>(
     named(OPERATOR.name(), || {
         let (select, out) = (select(features.into().raw, index.into(), count)?, out.into().raw);
         let head = first_rows(out, "out", select.shape()[0])?;
-        select.run_into(stream, options.call(OPERATOR), head, workspace)
+        select.job(stream, OPERATOR, options).lent(stream, &head, workspace)
     })
 }
 

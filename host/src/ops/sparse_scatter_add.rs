@@ -3,7 +3,7 @@ use super::forms::{Job, and_then, forms};
 use super::index_add::SourceGradient;
 use super::sparse_gather::{first_entries, first_rows};
 use crate::engine::{Operator, zero, zero_workspace};
-use crate::error::{Result, named};
+use crate::error::{Result, ensure, named};
 use crate::{Indices, Number, Stream, Tensor, TensorView, TensorViewMut, Workspace};
 
 forms! {
@@ -59,8 +59,10 @@ forms! {
         let (grad, index) = (grad.into().raw, first_entries(index.into(), count)?);
         let (operator, count) = (Operator::SparseScatterAddBackward, index.len());
         let gradient = SourceGradient::new(operator, grad, 0, index, options)?;
-        Job::new(grad.layout.resized(0, rows)?, zero_workspace(size_of::<T>()), move |out, scratch| {
-            let head = first_rows(*out, "the buffer", count)?;
+        ensure!(count <= rows, Shape, "count is {count}, but the buffer has {rows} rows");
+        let workspace = zero_workspace(size_of::<T>());
+        Job::new(grad.layout.resized(0, rows)?, workspace, move |out, scratch| {
+            let head = out.derive(|layout| layout.narrow(0, 0, count))?;
             let tail = out.derive(|layout| layout.narrow(0, count, rows - count))?;
             stream.check_apart([(&grad, "grad"), (&index.raw, "index")], [(out, "out")])?;
             and_then(gradient.run(stream, &head), || zero(stream, &tail, scratch))

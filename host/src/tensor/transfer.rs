@@ -2,7 +2,7 @@
 
 use super::owned::{layout_of, zeroed_vec};
 use super::{Element, Layout, RawView, Tensor, TensorView, TensorViewMut};
-use crate::engine::{Call, Operator};
+use crate::engine::Operator;
 use crate::error::{Result, named};
 use crate::runtime::Stream;
 
@@ -73,5 +73,5 @@ fn bytes_of_mut<T: Element>(data: &mut [T]) -> &mut [u8] {
 /// Copies between two layouts of one shape.
 fn copy<T: Element>(stream: &Stream, from: RawView, to: TensorViewMut<T>) -> Result<()> {
     let zero = Tensor::<u32>::allocate(stream, Layout::contiguous(&[1], size_of::<u32>())?, true)?;
-    Call::plain(Operator::Copy).copy(stream, from, &to.raw, zero.view().raw)
+    Operator::Copy.copy(stream, from, &to.raw, zero.view().raw)
 }

@@ -8,6 +8,20 @@ use crate::runtime::Stream;
 ///
 /// Gathers need none, so [`Workspace::none`] serves them; a call that needs none keeps working
 /// without one in later releases. Any other size may change, so ask for it.
+///
+/// ```
+/// use gatherix::{GatherOptions, Stream, Tensor, Workspace, index_select_into};
+///
+/// let stream = Stream::gpu_or_cpu()?;
+/// let input = Tensor::from_vec(&stream, vec![1, 2, 3], &[3, 1])?;
+/// let index = Tensor::from_vec(&stream, vec![2, 0], &[2])?;
+/// let mut wide = Tensor::zeros(&stream, &[2, 2])?;
+///
+/// let column = wide.view_mut().narrow(1, 1, 1)?;
+/// index_select_into(&stream, &input, 0, &index, column, Workspace::none(), GatherOptions::new())?;
+/// assert_eq!(wide.to_vec(&stream)?, [0, 3, 0, 1]);
+/// # Ok::<(), gatherix::Error>(())
+/// ```
 #[derive(Debug, Default)]
 pub struct Workspace<'a> {
     bytes: Option<TensorViewMut<'a, u8>>,
@@ -59,6 +73,9 @@ impl<'a> Scratch<'a> {
         bytes: usize,
         work: impl FnOnce(Scratch) -> Result<R>,
     ) -> Result<R> {
+        if bytes == 0 {
+            return work(Scratch { free: RawView::nothing(stream.device()) });
+        }
         let mut memory = Tensor::<u8>::allocate(stream, Layout::contiguous(&[bytes], 1)?, false)?;
         work(Scratch { free: memory.view_mut().raw })
     }

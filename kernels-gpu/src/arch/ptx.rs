@@ -152,67 +152,43 @@ pub(super) unsafe fn load_param<T: Pod>(address: u64) -> T {
     value
 }
 
-/// Exchanges a `u32` in global memory, atomically among this GPU's threads.
-///
-/// # Safety
-///
-/// `address` must be that of a `u32` which the launch may write.
-#[inline(always)]
-pub unsafe fn atomic_swap(address: u64, value: u32) -> u32 {
-    let old;
-    // SAFETY: passed on to the caller.
-    unsafe {
-        asm!(
-            "atom.global.exch.b32 {}, [{}], {};",
-            out(reg32) old,
-            in(reg64) address,
-            in(reg32) value,
-            options(nostack),
-        );
-    }
-    old
+macro_rules! atomics {
+    ($(
+        $(#[$doc:meta])*
+        $visibility:vis $name:ident($address:ty: $address_class:ident, $word:ty: $class:ident)
+            = $opcode:literal;
+    )+) => {$(
+        $(#[$doc])*
+        /// It is atomic among this GPU's threads, and returns what the word held.
+        ///
+        /// # Safety
+        ///
+        /// `address` must be that of such a word, which the launch may write.
+        #[inline(always)]
+        $visibility unsafe fn $name(address: $address, value: $word) -> $word {
+            let old;
+            // SAFETY: passed on to the caller.
+            unsafe {
+                asm!(
+                    concat!($opcode, " {}, [{}], {};"),
+                    out($class) old,
+                    in($address_class) address,
+                    in($class) value,
+                    options(nostack),
+                );
+            }
+            old
+        }
+    )+};
 }
 
-/// Adds to a `u32` in global memory atomically, and returns what it held.
-///
-/// # Safety
-///
-/// `address` must be that of a `u32` which the launch may write.
-#[inline(always)]
-pub unsafe fn fetch_add(address: u64, value: u32) -> u32 {
-    let old;
-    // SAFETY: passed on to the caller.
-    unsafe {
-        asm!(
-            "atom.global.add.u32 {}, [{}], {};",
-            out(reg32) old,
-            in(reg64) address,
-            in(reg32) value,
-            options(nostack),
-        );
-    }
-    old
-}
-
-/// Like [`fetch_add`], in shared memory.
-///
-/// # Safety
-///
-/// `address` must be that of a `u32` which the launch may write.
-#[inline(always)]
-pub(super) unsafe fn fetch_add_shared(address: u32, value: u32) -> u32 {
-    let old;
-    // SAFETY: passed on to the caller.
-    unsafe {
-        asm!(
-            "atom.shared.add.u32 {}, [{}], {};",
-            out(reg32) old,
-            in(reg32) address,
-            in(reg32) value,
-            options(nostack),
-        );
-    }
-    old
+atomics! {
+    /// Exchanges a word of global memory.
+    pub atomic_swap(u64: reg64, u32: reg32) = "atom.global.exch.b32";
+    /// Adds to a word of global memory.
+    pub fetch_add(u64: reg64, u32: reg32) = "atom.global.add.u32";
+    /// Adds to a word of shared memory.
+    pub(super) fetch_add_shared(u32: reg32, u32: reg32) = "atom.shared.add.u32";
 }
 
 /// Reads a `u64` that another block may be writing with [`store_relaxed`].
