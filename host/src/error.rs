@@ -22,15 +22,17 @@ struct Details {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// An index is out of range; [`Error::bad_index`] has the numbers.
+    /// An index or an offset is out of range; [`Error::bad_index`] has the numbers.
     Index,
     /// A shape, stride, dimension, count or address does not fit, or a size overflows.
     Shape,
+    /// An option has a value that the call cannot take.
+    Argument,
     /// A tensor is not on the stream's device.
     Device,
     /// An output overlaps itself, an input or an index.
     Overlap,
-    /// The memory could not be allocated.
+    /// The memory could not be allocated, or page-locked.
     OutOfMemory,
     /// The GPU that was asked for does not exist, or cannot be used from this build or driver.
     NoGpu,
@@ -40,15 +42,18 @@ pub enum ErrorKind {
     Driver,
 }
 
-/// The first entry of an index that is out of range.
+/// The first entry of an index, or of a list of offsets, that is out of range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BadIndex {
-    /// Its position in the index.
+    /// The list that it stands in: `"index"`, `"offsets"`, `"rowptr"` or `"binptr"`; or `"offset"`
+    /// for a total that exceeds the capacity of `padded_index`.
+    pub list: &'static str,
+    /// Its position in that list.
     pub position: usize,
     /// The value that is out of range.
     pub value: i64,
-    /// The number of rows that it should have chosen from.
+    /// The number of rows that it should have chosen from; for an offset, the most that it may be.
     pub size: usize,
     /// For an operator with several sources, the one that the index belongs to.
     pub source: Option<usize>,
@@ -61,19 +66,8 @@ impl Error {
         Self(Box::new(Details { kind, operator: "", message, bad_index: None }))
     }
 
-    /// `wraps` says whether the range reaches below zero.
-    pub(crate) fn from_bad_index(bad: BadIndex, wraps: bool) -> Self {
-        let BadIndex { position, value, size, source, col_position } = bad;
-        let place = match (source, col_position) {
-            (Some(source), _) => format!("position {position} of indices[{source}] is"),
-            (_, Some(at)) => {
-                format!("position {position} of the index leads to col[{at}], which is")
-            }
-            _ => format!("position {position} of the index is"),
-        };
-        let start = if wraps { -(size as i64) } else { 0 };
-        let mut error =
-            Self::new(ErrorKind::Index, format!("{place} {value}, outside {start}..{size}"));
+    pub(crate) fn from_bad_index(bad: BadIndex, message: String) -> Self {
+        let mut error = Self::new(ErrorKind::Index, message);
         error.0.bad_index = Some(bad);
         error
     }

@@ -13,6 +13,8 @@
 //! | [`index_select`] | slices of a tensor along any dimension |
 //! | [`index_select_cat`] | rows of many tables, flattened and joined |
 //! | [`sparse_gather`] | the rows named by the first entries of an index |
+//! | [`HostTable::select`] | rows of a table in host memory, on the GPU |
+//! | [`padded_index`] | a graph's rows, binned by degree and padded |
 //! | [`padded_index_select`] | `table[col[index]]`, with -1 as padding |
 //! | [`index_add`] | slices added to a tensor, in a fixed order |
 //! | [`sparse_scatter_add`] | the same for the first entries of an index |

@@ -1,6 +1,6 @@
 //! Small tools for the threads of a block.
 
-use crate::arch::{self, Shared};
+use crate::arch::{self, Byte, Half, Quad, Shared, Word};
 use crate::params::{BLOCK_THREADS, Divisor, SmallDivisor};
 
 /// Threads in a warp.
@@ -69,6 +69,41 @@ pub(crate) fn gallop(holds: impl Fn(u64) -> bool) -> u64 {
         step = if growing { step * 2 } else { step / 2 };
     }
     distance
+}
+
+/// The greatest number below `end` up to which `holds` is true; it is taken to be so at 0.
+#[inline(always)]
+pub(crate) fn bisect(end: u64, holds: impl Fn(u64) -> bool) -> u64 {
+    let (mut last, mut candidates) = (0, end);
+    while candidates > 1 {
+        let half = candidates / 2;
+        last += if holds(last + half) { half } else { 0 };
+        candidates -= half;
+    }
+    last
+}
+
+/// Stores the first `bytes` of `lane`, for kernels to which one store is not worth five forms.
+///
+/// # Safety
+///
+/// `bytes` must be the size of a [`Word`], and `address` be fit for storing one.
+#[inline(always)]
+pub(crate) unsafe fn store_first(lane: Quad, bytes: u32, address: u64) {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        if bytes == 16 {
+            lane.store(address);
+        } else if bytes == 8 {
+            (u64::from(lane.1) << 32 | u64::from(lane.0)).store(address);
+        } else if bytes == 4 {
+            lane.0.store(address);
+        } else if bytes == 2 {
+            Half(lane.0).store(address);
+        } else {
+            Byte(lane.0).store(address);
+        }
+    }
 }
 
 /// The sum of `value` over the lower threads of the block.

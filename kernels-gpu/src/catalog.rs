@@ -7,6 +7,7 @@ use crate::params::*;
 use crate::{
     arch::{self, Byte, F32, F64, Half, I32, I64, Quad},
     gather::{self, TILE_SHARED_BYTES},
+    padding::{self, BIN_SHARED_BYTES, PLACE_SHARED_BYTES},
     reduce::{self, BF16, F16, LEAVES_SHARED_BYTES},
     sort::{self, COUNT_SHARED_BYTES, UNIQUE_SHARED_BYTES, sort_shared_bytes},
 };
@@ -105,6 +106,8 @@ catalog! {
     gather_cat_8(CatParams, shared = TILE_SHARED_BYTES) => gather::cat::<u64>;
     gather_cat_16(CatParams, shared = TILE_SHARED_BYTES) => gather::cat::<Quad>;
 
+    fetch_rows(FetchParams, shared = 0) => gather::fetch;
+
     sort_count(SortParams, shared = COUNT_SHARED_BYTES) => sort::count;
     sort_pass_8(SortParams, shared = sort_shared_bytes(8)) => sort::pass::<8>;
     sort_pass_12(SortParams, shared = sort_shared_bytes(12)) => sort::pass::<12>;
@@ -113,8 +116,13 @@ catalog! {
 
     plan_repeat_error(PlanParams, shared = 0) => sort::repeat_error;
     mark_winners(PlanParams, shared = 0) => sort::winners;
+    mark_firsts(PlanParams, shared = 0) => sort::firsts;
     unique_count(PlanParams, shared = UNIQUE_SHARED_BYTES) => sort::unique_count;
     unique_fill(PlanParams, shared = UNIQUE_SHARED_BYTES) => sort::unique_fill;
+
+    bin_rows(PaddingParams, shared = BIN_SHARED_BYTES) => padding::bin_rows;
+    place_bins(PaddingParams, shared = PLACE_SHARED_BYTES) => padding::place_bins;
+    pad_rows(PaddingParams, shared = 0) => padding::pad_rows;
 
     leaves_f16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F16, Half>;
     leaves_bf16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<BF16, Half>;

@@ -27,6 +27,8 @@ mod gather;
 #[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
 mod lookup;
 #[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
+mod padding;
+#[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
 mod reduce;
 #[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
 mod report;

@@ -1,4 +1,4 @@
-//! From a position in an index to a row, under a bounds policy.
+//! From a position in an index to a row, under a bounds policy; and the check of an offset.
 //!
 //! An entry is read once and judged as a full 64-bit value, so neither a narrowing nor a racing
 //! writer can lead a kernel outside its table.
@@ -7,7 +7,7 @@ use bytemuck::Zeroable;
 
 use crate::arch::Word;
 use crate::block::{offset, unrolled};
-use crate::params::{IndexKind, IndexList, Lookup, Policy};
+use crate::params::{IndexKind, IndexList, ListName, Lookup, OffsetList, Policy};
 
 /// A row of the table, or the reason why there is none.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +34,54 @@ pub(crate) struct Found {
     pub(crate) size: u64,
     /// Where `value` stands in `col`, or -1 if it stands in the index.
     pub(crate) col_position: i64,
+    pub(crate) list: ListName,
+    /// For an offset, the one before it.
+    pub(crate) previous: i64,
+}
+
+/// A list whose entries can be bad.
+pub(crate) trait Checked {
+    fn len(&self) -> u64;
+
+    /// Reads and judges an entry.
+    ///
+    /// # Safety
+    ///
+    /// `self` must describe readable memory, and `position` must be below its length.
+    unsafe fn check(&self, position: u64) -> Found;
+}
+
+impl Checked for Lookup {
+    #[inline(always)]
+    fn len(&self) -> u64 {
+        self.index.len
+    }
+
+    #[inline(always)]
+    unsafe fn check(&self, position: u64) -> Found {
+        // SAFETY: passed on to the caller.
+        unsafe { self.find(position) }
+    }
+}
+
+impl Checked for OffsetList {
+    #[inline(always)]
+    fn len(&self) -> u64 {
+        self.entries.len
+    }
+
+    #[inline(always)]
+    unsafe fn check(&self, position: u64) -> Found {
+        let IndexList { len, size, .. } = self.entries;
+        // SAFETY: passed on to the caller.
+        let [previous, value] =
+            unsafe { self.entries.read_many(|step| (position + step as u64).saturating_sub(1)) };
+        let previous = if position == 0 { 0 } else { previous };
+        let covers = (position != 0 || value == 0) && (position != len - 1 || value as u64 == size);
+        let good = previous <= value && value as u64 <= size && (covers || self.must_cover == 0);
+        let row = if good { Row(value) } else { Row::BAD };
+        Found { row, value, size, col_position: -1, list: self.name, previous }
+    }
 }
 
 impl IndexList {
@@ -67,6 +115,15 @@ impl IndexList {
         values
     }
 
+    /// # Safety
+    ///
+    /// As for [`read_many`](Self::read_many).
+    #[inline(always)]
+    pub(crate) unsafe fn read(&self, position: u64) -> i64 {
+        // SAFETY: passed on to the caller.
+        unsafe { self.read_many::<1>(|_| position)[0] }
+    }
+
     /// The row that the entry `value` stands for.
     #[inline(always)]
     pub(crate) fn judge(&self, value: i64) -> Row {
@@ -85,7 +142,8 @@ impl IndexList {
 
     #[inline(always)]
     fn found(&self, value: i64, col_position: i64) -> Found {
-        Found { row: self.judge(value), value, size: self.size, col_position }
+        let (row, size) = (self.judge(value), self.size);
+        Found { row, value, size, col_position, list: ListName::INDEX, previous: 0 }
     }
 }
 
@@ -105,7 +163,7 @@ impl Lookup {
     #[inline(always)]
     pub(crate) unsafe fn find(&self, position: u64) -> Found {
         // SAFETY: passed on to the caller.
-        unsafe { self.follow(self.index.read_many::<1>(|_| position)[0]) }
+        unsafe { self.follow(self.index.read(position)) }
     }
 
     /// The row for the index entry `value`.
@@ -122,7 +180,7 @@ impl Lookup {
         match found.row.number() {
             _ if value == -1 => Found { row: Row::FILL, ..found },
             // SAFETY: `judge` yields only numbers below `self.index.size`.
-            Some(at) => self.col.found(unsafe { self.col.read_many::<1>(|_| at) }[0], at as i64),
+            Some(at) => self.col.found(unsafe { self.col.read(at) }, at as i64),
             None => found,
         }
     }

@@ -13,8 +13,8 @@ use core::mem::offset_of;
 
 use crate::arch::{self, Word};
 use crate::block::is_first_to;
-use crate::lookup::{Found, Row};
-use crate::params::{BLOCK_THREADS, ErrorRecord, Lookup, Reporter};
+use crate::lookup::{Checked, Found, Row};
+use crate::params::{BLOCK_THREADS, ErrorRecord, ListName, Lookup, Reporter, Verdict};
 
 macro_rules! field {
     ($name:ident) => {
@@ -34,7 +34,7 @@ impl Reporter {
     pub(crate) unsafe fn report_first_bad(&self, sources: u32, lookup: impl Fn(u32) -> Lookup) {
         let thread = arch::thread_id();
         // SAFETY: the slot is live, and every thread reaches the barrier.
-        if !unsafe { arch::barrier_or(thread == 0 && arch::atomic_swap(self.claim, 1) == 0) } {
+        if !unsafe { block_claims(self.claim) } {
             return;
         }
         for source in 0..sources {
@@ -58,7 +58,7 @@ impl Reporter {
     /// # Safety
     ///
     /// As for [`report_first_bad`](Self::report_first_bad); one block of the launch makes the call,
-    /// and `verdict` is an [`ErrorRecord`] that it may write.
+    /// and `verdict` is a [`Verdict`] that it may write.
     #[inline(always)]
     pub(crate) unsafe fn give_verdict(&self, lookup: &Lookup, any_bad: bool, verdict: u64) {
         // SAFETY: passed on to the caller. The search's barriers order the two writes.
@@ -67,15 +67,52 @@ impl Reporter {
                 0u64.store(verdict + field!(published));
             }
             if any_bad {
-                find_first_bad(
-                    lookup,
-                    #[inline(always)]
-                    |position, found| {
-                        self.write(verdict, 0, position, found);
-                        self.claim_and_write(position, found);
-                    },
-                );
+                self.condemn(lookup, verdict);
             }
+        }
+    }
+
+    /// For a launch whose blocks each check a share of two lists: if any thread passes `bad`, the
+    /// first bad entry of `first`, or else of `second`, is reported and written to `verdict`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`report_first_bad`](Self::report_first_bad), and `verdict` is a [`Verdict`] that the
+    /// launch may write and that was zeros before it.
+    #[inline(always)]
+    pub(crate) unsafe fn share_verdict(
+        &self,
+        bad: bool,
+        first: &impl Checked,
+        second: &impl Checked,
+        verdict: u64,
+    ) {
+        let claim = verdict + offset_of!(Verdict, claim) as u64;
+        // SAFETY: passed on to the caller. Every thread takes the same branches.
+        unsafe {
+            if arch::barrier_or(bad) && block_claims(claim) && !self.condemn(first, verdict) {
+                self.condemn(second, verdict);
+            }
+        }
+    }
+
+    /// Reports the first bad entry of `list`, writes it to `verdict`, and tells if there is one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`give_verdict`](Self::give_verdict).
+    #[inline(always)]
+    unsafe fn condemn(&self, list: &impl Checked, verdict: u64) -> bool {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            find_first_bad(
+                list,
+                #[inline(always)]
+                |position, found| {
+                    self.write(verdict, 0, position, found);
+                    self.claim_and_write(position, found);
+                },
+            )
         }
     }
 
@@ -91,20 +128,27 @@ impl Reporter {
             let read = |field: u64| u64::load(verdict + field);
             let good = read(field!(published)) == 0;
             if !good && arch::global_thread() == 0 {
-                let (value, col_position) =
-                    (read(field!(value)) as i64, read(field!(col_position)) as i64);
-                let found = Found { row: Row::BAD, value, size: read(field!(size)), col_position };
+                let found = Found {
+                    row: Row::BAD,
+                    value: read(field!(value)) as i64,
+                    size: read(field!(size)),
+                    col_position: read(field!(col_position)) as i64,
+                    list: ListName(read(field!(list))),
+                    previous: read(field!(previous)) as i64,
+                };
                 self.claim_and_write(read(field!(position)), found);
             }
             good
         }
     }
 
+    /// Reports `found` from this thread alone, unless the stream already has an error.
+    ///
     /// # Safety
     ///
     /// `self` must name a live error slot.
     #[inline(always)]
-    unsafe fn claim_and_write(&self, position: u64, found: Found) {
+    pub(crate) unsafe fn claim_and_write(&self, position: u64, found: Found) {
         // SAFETY: the claim makes the record ours.
         unsafe {
             if arch::atomic_swap(self.claim, 1) == 0 {
@@ -126,25 +170,38 @@ impl Reporter {
             (found.col_position as u64).store(record + field!(col_position));
             (found.value as u64).store(record + field!(value));
             found.size.store(record + field!(size));
+            found.list.0.store(record + field!(list));
+            (found.previous as u64).store(record + field!(previous));
             arch::publish(record + field!(published), 1);
         }
     }
+}
+
+/// Whether this block is the first to set the `u32` at `claim`.
+///
+/// # Safety
+///
+/// Every thread of the block must make this same call, and the launch may write that word.
+#[inline(always)]
+unsafe fn block_claims(claim: u64) -> bool {
+    // SAFETY: passed on to the caller.
+    unsafe { arch::barrier_or(arch::thread_id() == 0 && arch::atomic_swap(claim, 1) == 0) }
 }
 
 /// Calls `then` in the one thread that holds the first bad entry, and tells all whether one did.
 ///
 /// # Safety
 ///
-/// Every thread of the block must make this same call, and `lookup` be fit for [`Lookup::find`].
+/// Every thread of the block must make this same call, and `list` describe readable memory.
 #[inline(always)]
-unsafe fn find_first_bad(lookup: &Lookup, then: impl FnOnce(u64, Found)) -> bool {
+unsafe fn find_first_bad(list: &impl Checked, then: impl FnOnce(u64, Found)) -> bool {
     let mut start = 0;
-    while start < lookup.index.len {
+    while start < list.len() {
         // Threads past the end repeat the last entry, which a lower thread holds too.
-        let position = (start + u64::from(arch::thread_id())).min(lookup.index.len - 1);
+        let position = (start + u64::from(arch::thread_id())).min(list.len() - 1);
         // SAFETY: `position` is in range, and every thread takes the same branches to the barriers.
         unsafe {
-            let found = lookup.find(position);
+            let found = list.check(position);
             let bad = found.row == Row::BAD;
             if arch::barrier_or(bad) {
                 if is_first_to(bad) {

@@ -12,22 +12,51 @@ const POISON: u8 = 0xA5;
 /// What `cuMemAlloc` promises.
 const ALIGNMENT: u64 = 256;
 
+enum Memory {
+    Device(Box<[u8]>),
+    /// Page-locked: an address with exposed provenance, and a length.
+    Host(usize, usize),
+}
+
 /// Addresses are never used twice, so a use after free cannot land in a newer allocation.
 pub(crate) struct Heap {
-    allocations: BTreeMap<u64, Box<[u8]>>,
+    allocations: BTreeMap<u64, Memory>,
     next: u64,
+    /// The bytes that kernels have loaded from host memory.
+    pub(crate) host_bytes_read: usize,
+    /// A copy of the last of those loads, as host memory is never written.
+    host_word: Vec<u8>,
 }
 
 impl Heap {
     pub(crate) fn new() -> Self {
         // High enough that an address cut to 32 bits is no address.
-        Self { allocations: BTreeMap::new(), next: 0x70_0000_0000 }
+        Self {
+            allocations: BTreeMap::new(),
+            next: 0x70_0000_0000,
+            host_bytes_read: 0,
+            host_word: vec![],
+        }
     }
 
     pub(crate) fn allocate(&mut self, bytes: usize) -> u64 {
-        let address = self.next;
+        self.insert(0, bytes, Memory::Device(vec![POISON; bytes].into()))
+    }
+
+    /// Gives host memory an address that is not the host's, as some drivers do.
+    ///
+    /// # Safety
+    ///
+    /// The `bytes` at `host` must be readable until that address is freed.
+    pub(crate) unsafe fn map(&mut self, host: *mut u8, bytes: usize) -> u64 {
+        let skew = host.addr() as u64 % ALIGNMENT;
+        self.insert(skew, bytes, Memory::Host(host.expose_provenance(), bytes))
+    }
+
+    fn insert(&mut self, skew: u64, bytes: usize, memory: Memory) -> u64 {
+        let address = self.next + skew;
         self.next = (address + bytes as u64 + 1).next_multiple_of(ALIGNMENT);
-        self.allocations.insert(address, vec![POISON; bytes].into());
+        self.allocations.insert(address, memory);
         address
     }
 
@@ -41,9 +70,21 @@ impl Heap {
 
     pub(crate) fn bytes(&mut self, address: u64, len: usize) -> Result<&mut [u8], Fault> {
         let found = self.allocations.range_mut(..=address).next_back();
-        found
-            .and_then(|(start, bytes)| bytes.get_mut((address - start) as usize..)?.get_mut(..len))
-            .ok_or_else(|| format!("{len} bytes at {address:#x} are not allocated"))
+        let within = found.and_then(|(start, memory)| {
+            let skip = (address - start) as usize;
+            match memory {
+                Memory::Device(bytes) => bytes.get_mut(skip..)?.get_mut(..len),
+                Memory::Host(_, bytes) if skip + len > *bytes => None,
+                Memory::Host(host, _) => {
+                    let start = std::ptr::with_exposed_provenance(*host + skip);
+                    // SAFETY: `map` was promised these bytes.
+                    self.host_word = unsafe { std::slice::from_raw_parts(start, len) }.to_vec();
+                    self.host_bytes_read += len;
+                    Some(&mut self.host_word[..])
+                }
+            }
+        });
+        within.ok_or_else(|| format!("{len} bytes at {address:#x} are not allocated"))
     }
 }
 

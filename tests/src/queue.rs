@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
-use gatherix::unstable::{Batch, ErrorSlot, Extent, Properties, Queue, Replay};
+use gatherix::unstable::{Batch, ErrorSlot, Extent, Pinned, Properties, Queue, Replay};
 use gatherix::{Result, Stream};
 use gatherix_kernels::Kernel;
 use gatherix_kernels::params::ErrorRecord;
@@ -27,7 +27,7 @@ pub struct Emulator(Arc<Mutex<State>>);
 struct State {
     heap: Heap,
     timelines: Vec<Timeline>,
-    launched: Vec<Kernel>,
+    launched: Vec<(Kernel, u32)>,
     rng: Rng,
 }
 
@@ -39,6 +39,7 @@ struct Timeline {
 
 enum Command {
     Zero { address: u64, bytes: usize },
+    Write { address: u64, data: Vec<u8> },
     Free { address: u64 },
     Run(Box<Batch>),
     Await { timeline: usize, done: usize },
@@ -74,7 +75,19 @@ impl Emulator {
 
     /// The kernels that have run since this was last called.
     pub fn take_launched(&self) -> Vec<Kernel> {
-        std::mem::take(&mut self.state().launched)
+        self.state().launched.drain(..).map(|(kernel, _)| kernel).collect()
+    }
+
+    /// The bytes that kernels have loaded from host memory since this was last called.
+    pub fn take_host_bytes_read(&self) -> usize {
+        std::mem::take(&mut self.state().heap.host_bytes_read)
+    }
+
+    /// The number of blocks in each launch of `kernel` that [`take_launched`](Self::take_launched)
+    /// has yet to return.
+    pub fn blocks_of(&self, kernel: Kernel) -> Vec<u32> {
+        let state = self.state();
+        state.launched.iter().filter(|launch| launch.0 == kernel).map(|launch| launch.1).collect()
     }
 
     /// Runs all that is queued, and returns the number of allocations that are left.
@@ -107,6 +120,9 @@ impl State {
         while self.timelines[timeline].done < done {
             match self.timelines[timeline].pending.pop_front().expect("streams wait in a cycle") {
                 Command::Zero { address, bytes } => self.bytes(address, bytes).fill(0),
+                Command::Write { address, data } => {
+                    self.bytes(address, data.len()).copy_from_slice(&data)
+                }
                 Command::Free { address } => self.heap.free(address),
                 Command::Run(batch) => self.run(&batch, self.timelines[timeline].slot),
                 Command::Await { timeline, done } => self.advance(timeline, done),
@@ -144,7 +160,7 @@ impl State {
             if let Err(fault) = scheduler::run(&grid, &global, &mut self.rng) {
                 panic!("{}, {fault}", kernel.name());
             }
-            self.launched.push(kernel);
+            self.launched.push((kernel, blocks));
         }
         std::mem::swap(&mut self.heap, &mut global.borrow_mut().heap);
     }
@@ -184,6 +200,19 @@ unsafe impl Queue for EmulatedQueue {
         self.push(Command::Free { address })
     }
 
+    fn allocate_pinned(&self, bytes: usize) -> Result<Pinned> {
+        let mut memory = vec![u128::MAX; bytes.div_ceil(size_of::<u128>())];
+        // SAFETY: the guard keeps the memory.
+        let pinned = unsafe { self.pin(memory.as_mut_ptr().cast(), bytes)? };
+        Ok(Pinned { guard: Box::new((pinned.guard, memory)), ..pinned })
+    }
+
+    unsafe fn pin(&self, host: *mut u8, bytes: usize) -> Result<Pinned> {
+        // SAFETY: passed on to the caller.
+        let device = unsafe { self.emulator.state().heap.map(host, bytes) };
+        Ok(Pinned { host, device, guard: Box::new(Mapping(self.emulator.clone(), device)) })
+    }
+
     unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
         self.push(Command::Zero { address, bytes })
     }
@@ -191,6 +220,10 @@ unsafe impl Queue for EmulatedQueue {
     unsafe fn upload(&self, address: u64, from: &[u8]) -> Result<()> {
         self.drained().bytes(address, from.len()).copy_from_slice(from);
         Ok(())
+    }
+
+    unsafe fn stage(&self, address: u64, from: &[u8]) -> Result<()> {
+        self.push(Command::Write { address, data: from.to_vec() })
     }
 
     unsafe fn download(&self, address: u64, into: &mut [u8]) -> Result<()> {
@@ -224,6 +257,15 @@ unsafe impl Queue for EmulatedQueue {
 
     fn preload(&self) -> Result<()> {
         Ok(())
+    }
+}
+
+/// Unmaps host memory at once, so that work which is still queued faults.
+struct Mapping(Emulator, u64);
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        self.0.state().heap.free(self.1);
     }
 }
 

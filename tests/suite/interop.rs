@@ -109,6 +109,7 @@ fn operators_never_wait_for_the_stream(on: &On) -> Result<()> {
     if on.alone_with(&[]) {
         on.preload()?;
         let (table, index) = (on.list(&[10, 20]), on.list(&[1, 0]));
+        let (host, on_cpu) = (HostTable::from_vec(on, vec![10, 20], &[2])?, vec![1; 1 << 20]);
         let (calls_returned, receiver) = mpsc::channel();
         let mut gate: Gate = (receiver, false);
         let _context = foreign_stream();
@@ -129,10 +130,15 @@ fn operators_never_wait_for_the_stream(on: &On) -> Result<()> {
             GATHERS[2].rows(on, &table, &index, defaults()),
             padded_index_select(on, &table, &index, &index, defaults()),
         ];
+        let fetched =
+            host.select(on, TensorView::from_slice(&on_cpu, &[1 << 20])?, HostOptions::new());
+        let padded = padded_index(on, &table, &table, PaddingOptions::new().capacity(10));
         let polled = on.poll();
         calls_returned.send(()).unwrap();
         on.settle(polled)?;
         assert!(gate.1, "a call waited for the stream");
+        assert_eq!(fetched?.to_vec(on)?, vec![20; 1 << 20]);
+        assert_eq!(padded?.index.to_vec(on)?, Vec::from_iter(10..20));
         for (result, expected) in results.into_iter().zip([[20, 10], [20, 10], [20, 10], [10, 20]])
         {
             assert_eq!(result?.to_vec(on)?, expected);

@@ -37,6 +37,8 @@ tests! {
         index_past_2_32_entries,
         very_wide_rows,
         gradient_past_2_31,
+        padded_total_past_2_31,
+        both_ends_of_a_host_table_of_17_gib,
     ]
 }
 
@@ -122,5 +124,37 @@ fn gradient_past_2_31(on: &On) -> Result<()> {
     let zeros = Tensor::<i32>::zeros(on, &[32_769])?;
     let total = index_select_backward(on, &table, 0, &zeros, 1, ScatterOptions::new())?;
     assert_same(&total.to_vec(on)?, &vec![2.0; 65_536], "the sum of all rows");
+    Ok(())
+}
+
+fn padded_total_past_2_31(on: &On) -> Result<()> {
+    let _turn = one_at_a_time();
+    let (rows, longest) = (65_536, 32_769);
+    let rowptr: Vec<i32> = (0..rows).chain([rows - 1 + longest]).collect();
+    let padded =
+        padded_index(on, &on.list(&rowptr), &on.list(&[0, 1 << 20]), PaddingOptions::new())?;
+    assert_eq!(padded.offset.to_vec(on)?, [0, 65_536 * 32_769]);
+    for row in [0, 32_768, 65_534, 65_535] {
+        let (start, len) = (row * longest as usize, longest as usize);
+        let edges = (rowptr[row]..rowptr[row + 1]).map(i64::from);
+        let expected: Vec<i64> = edges.chain(std::iter::repeat(-1)).take(len).collect();
+        let mask: Vec<u8> = expected.iter().map(|edge| u8::from(*edge == -1)).collect();
+        assert_same(&padded.index.view().narrow(0, start, len)?.to_vec(on)?, &expected, row);
+        assert_same(&padded.mask.view().narrow(0, start, len)?.to_vec(on)?, &mask, row);
+    }
+    Ok(())
+}
+
+fn both_ends_of_a_host_table_of_17_gib(on: &On) -> Result<()> {
+    let _turn = one_at_a_time();
+    let rows = (17 << 30) / 400 + 1;
+    let chosen = [rows - 1, 0, rows / 2, 1, rows - 2, rows - 1];
+    let values = |row: usize| (0..100).map(|column| (row * 7 + column) as u32).collect::<Vec<_>>();
+    let mut table = HostTable::<u32>::zeros(on, &[rows, 100])?;
+    for row in chosen {
+        table.view_mut()?.narrow(0, row, 1)?.copy_from_slice(&Stream::cpu(), &values(row))?;
+    }
+    let result = table.select(on, &on.list(&chosen.map(|row| row as i32)), HostOptions::new())?;
+    assert_same(&result.to_vec(on)?, &chosen.map(values).concat(), ());
     Ok(())
 }

@@ -6,11 +6,13 @@ mod bad_indices;
 mod cases;
 mod differential;
 mod gradients;
+mod host_tables;
 mod index_plans;
 mod interop;
 mod large;
 mod operators;
 mod overlap;
+mod padding;
 mod plans;
 mod process;
 mod scatter_cases;
@@ -40,7 +42,9 @@ const MODULES: &[&[Test]] = &[
     process::TESTS,
     streams::TESTS,
     gradients::TESTS,
+    host_tables::TESTS,
     index_plans::TESTS,
+    padding::TESTS,
     scatter_cases::TESTS,
     scatter_differential::TESTS,
     sums::TESTS,

@@ -7,9 +7,10 @@ use xshell::{Shell, cmd};
 
 use crate::cargo::build_programs;
 
-const BUILDS: [&[&str]; 2] = [
+const BUILDS: [&[&str]; 3] = [
     &["test", "--no-run", "--package", "gatherix-tests", "--test", "suite"],
     &["build", "--release", "--package", "gatherix-tools", "--bins"],
+    &["build", "--release", "--package", "gatherix", "--features", "cuda", "--examples"],
 ];
 
 /// The programs embed the PTX and load the driver at run time, so they need no other file.

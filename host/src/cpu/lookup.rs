@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 use gatherix_kernels::params::{ErrorRecord, IndexKind};
 
-use crate::engine::{Bounds, Call, Plan, Route};
+use crate::engine::{Bounds, Call, Offsets, Plan, Route};
 use crate::error::{Error, Result};
 use crate::tensor::{Address, Indices};
 
@@ -16,7 +16,7 @@ pub(super) enum Outcome {
 
 /// An index's entries, and the number of things that they choose from.
 #[derive(Clone, Copy)]
-struct Entries {
+pub(super) struct Entries {
     address: Address,
     stride: isize,
     kind: IndexKind,
@@ -24,7 +24,7 @@ struct Entries {
 }
 
 impl Entries {
-    fn new(index: &Indices, size: usize) -> Self {
+    pub(super) fn new(index: &Indices, size: usize) -> Self {
         Self { address: index.raw.address, stride: index.stride(), kind: index.kind, size }
     }
 
@@ -32,7 +32,7 @@ impl Entries {
     ///
     /// The index must be on the CPU, and `position` below its length.
     #[inline(always)]
-    unsafe fn read(&self, position: usize) -> i64 {
+    pub(super) unsafe fn read(&self, position: usize) -> i64 {
         let entry = self.address.offset(position as isize * self.stride).0;
         // SAFETY: the entry is within the index, whose type `kind` names.
         unsafe {
@@ -113,7 +113,7 @@ pub(super) unsafe fn plan_error(call: &Call, source: usize, plan: &Plan) -> Resu
     error_of(&Call { bounds: plan.bounds, ..*call }, source, found)
 }
 
-fn error_of(call: &Call, source: usize, found: ErrorRecord) -> Result<()> {
+pub(super) fn error_of(call: &Call, source: usize, found: ErrorRecord) -> Result<()> {
     if found.published == 0 {
         return Ok(());
     }
@@ -140,6 +140,36 @@ pub(super) unsafe fn verdict(route: &Route, bounds: Bounds) -> ErrorRecord {
                 ..ErrorRecord::zeroed()
             };
         }
+    }
+    ErrorRecord::zeroed()
+}
+
+/// The first bad offset, unpublished if there is none.
+///
+/// # Safety
+///
+/// The offsets must be on the CPU.
+pub(super) unsafe fn offsets_verdict(offsets: &Offsets) -> ErrorRecord {
+    let (entries, most) = (Entries::new(&offsets.list, offsets.most), offsets.most as i64);
+    let mut previous = 0;
+    for position in 0..=offsets.groups() {
+        // SAFETY: the position is within the list.
+        let value = unsafe { entries.read(position) };
+        let leaves_gap =
+            (position == 0 && value > 0) || (position == offsets.groups() && value < most);
+        if !(previous..=most).contains(&value) || (offsets.must_cover && leaves_gap) {
+            return ErrorRecord {
+                published: 1,
+                position: position as u64,
+                col_position: -1,
+                value,
+                size: most as u64,
+                list: offsets.name,
+                previous,
+                ..ErrorRecord::zeroed()
+            };
+        }
+        previous = value;
     }
     ErrorRecord::zeroed()
 }

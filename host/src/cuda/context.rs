@@ -10,7 +10,7 @@ use gatherix_kernels::Kernel;
 
 use super::queue::Streams;
 use super::status::{Status, describe_last_failure};
-use super::{Handle, driver, ptx};
+use super::{Handle, driver, ptx, staging};
 use crate::error::{Result, ensure};
 use crate::runtime::lock;
 
@@ -33,6 +33,7 @@ pub(super) struct Context {
     pub(super) memory: usize,
     pub(super) pool: Handle<CUmemPoolHandle_st>,
     pub(super) streams: Mutex<Streams>,
+    pub(super) staging: Mutex<Vec<staging::Buffer>>,
     kernels: [OnceLock<(Module, Handle<CUfunc_st>)>; Kernel::ALL.len()],
 }
 
@@ -94,6 +95,7 @@ impl Context {
             memory,
             pool: create_pool(ordinal, (memory / POOL_KEEPS_ONE_IN) as u64)?,
             streams: Mutex::default(),
+            staging: Mutex::default(),
             kernels: [const { OnceLock::new() }; _],
         })
     }

@@ -19,10 +19,11 @@ impl Stream {
     ///
     /// - The context must not be destroyed or reset while the process still uses gatherix, which
     ///   keeps kernels loaded in it.
-    /// - The stream must outlive this handle, its clones and graphs, and every [`Tensor`] that was
-    ///   used with it. For the per-thread stream, all of those must stay on this thread.
+    /// - The stream must outlive this handle, its clones and graphs, and every [`Tensor`] and table
+    ///   that was used with it. For the per-thread stream, all of those must stay on this thread.
     /// - While the owner captures the stream, give it only `_into` operators. Their tensors must
-    ///   outlive the graph, and must not have been used on another stream.
+    ///   outlive the graph, and must not have been used on another stream. Do not drop a
+    ///   [`HostTable`](crate::HostTable) that was used with it meanwhile, as that waits.
     ///
     /// [`Tensor`]: crate::Tensor
     pub unsafe fn from_raw(context: *mut c_void, stream: *mut c_void) -> Result<Self> {

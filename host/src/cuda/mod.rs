@@ -10,8 +10,10 @@ mod context;
 mod driver;
 mod graph;
 mod interop;
+mod pinned;
 mod ptx;
 mod queue;
+mod staging;
 mod status;
 
 pub use ptx::ptx_compiler;

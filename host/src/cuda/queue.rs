@@ -10,10 +10,10 @@ use gatherix_kernels::params::ErrorRecord;
 
 use super::context::{Bound, Context, outside_capture};
 use super::status::Status;
-use super::{Handle, graph};
+use super::{Handle, graph, pinned, staging};
 use crate::error::{Result, error};
 use crate::runtime::lock;
-use crate::runtime::queue::{Batch, ErrorSlot, Properties, Queue, Replay};
+use crate::runtime::queue::{Batch, ErrorSlot, Pinned, Properties, Queue, Replay};
 
 /// `CU_STREAM_PER_THREAD`, which is another stream on each thread.
 const PER_THREAD_STREAM: usize = 2;
@@ -171,6 +171,15 @@ unsafe impl Queue for CudaQueue {
         self.call("free memory", |stream| unsafe { cuMemFreeAsync(address, stream) })
     }
 
+    fn allocate_pinned(&self, bytes: usize) -> Result<Pinned> {
+        pinned::allocate(self.context, bytes)
+    }
+
+    unsafe fn pin(&self, host: *mut u8, bytes: usize) -> Result<Pinned> {
+        // SAFETY: passed on to the caller.
+        unsafe { pinned::pin(self.context, host, bytes) }
+    }
+
     unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
         // SAFETY: passed on to the caller.
         self.call("clear memory", |stream| unsafe { cuMemsetD8Async(address, 0, bytes, stream) })
@@ -182,6 +191,11 @@ unsafe impl Queue for CudaQueue {
             cuMemcpyHtoDAsync_v2(address, from.as_ptr().cast(), from.len(), stream)
         })?;
         self.synchronize()
+    }
+
+    unsafe fn stage(&self, address: u64, from: &[u8]) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { staging::stage(self, address, from) }
     }
 
     unsafe fn download(&self, address: u64, into: &mut [u8]) -> Result<()> {

@@ -1,9 +1,6 @@
 //! What holds for a whole call: its operator, bounds policy and fill value.
 
-use gatherix_kernels::params::ErrorRecord;
-
 use super::Operator;
-use crate::error::{BadIndex, Error};
 
 /// What an index outside `0..n` means. Nothing is ever accessed out of range.
 ///
@@ -39,23 +36,8 @@ impl Call<'_> {
         Self { operator, bounds: Bounds::Error, fill: &[], first_source: 0 }
     }
 
-    /// All that an error message needs of the call, for a kernel to copy to its [`ErrorRecord`].
+    /// All that an error message needs of the call, for a kernel to copy to its `ErrorRecord`.
     pub(crate) fn code(&self) -> u64 {
         (self.operator as u64) << 1 | u64::from(self.bounds == Bounds::Wrap)
-    }
-}
-
-impl Error {
-    /// The error for a bad index, whichever device found it.
-    pub(crate) fn from_record(record: &ErrorRecord) -> Self {
-        let operator = Operator::ALL[(record.call >> 1) as usize];
-        let bad = BadIndex {
-            position: record.position as usize,
-            value: record.value,
-            size: record.size as usize,
-            source: operator.has_many_sources().then_some(record.source as usize),
-            col_position: record.col_position.try_into().ok(),
-        };
-        Self::from_bad_index(bad, record.call & 1 == 1).during(operator.name())
     }
 }

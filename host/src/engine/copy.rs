@@ -61,7 +61,7 @@ impl Operator {
         zero: RawView,
     ) -> Result<()> {
         let raw = RawView { layout: Layout::contiguous(&[1], size_of::<u32>())?, ..zero };
-        let index = Indices { raw, kind: IndexKind::U32, plan: None };
+        let index = Indices::of(raw, IndexKind::U32);
         Call::plain(self).run(
             stream,
             &[Gather { table: from, dim: None, index, col: None, out: *to }],

@@ -28,6 +28,8 @@ operators! {
     IndexSelectCatBackward = "index_select_cat_backward",
     SparseGather = "sparse_gather",
     SparseGatherBackward = "sparse_gather_backward",
+    HostSelect = "HostTable::select",
+    PaddedIndex = "padded_index",
     PaddedIndexSelect = "padded_index_select",
     PaddedIndexSelectBackward = "padded_index_select_backward",
     IndexAdd = "index_add",
@@ -53,7 +55,7 @@ impl Operator {
             }
             Self::IndexSelect | Self::Copy => "input",
             Self::SparseGather => "features",
-            Self::PaddedIndexSelect => "table",
+            Self::PaddedIndexSelect | Self::HostSelect => "table",
             _ => "grad",
         };
         (table.into(), "index".into())

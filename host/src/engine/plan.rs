@@ -1,11 +1,11 @@
 //! The sort's front: builds plans, and answers questions about them.
 
-use gatherix_kernels::params::{COUNT_DEPTH, ErrorRecord};
+use gatherix_kernels::params::{COUNT_DEPTH, IndexKind, Verdict};
 
 use super::{Bounds, Call, Route};
 use crate::error::Result;
 use crate::runtime::{Access, Stream};
-use crate::tensor::{Address, Layout, RawView, Scratch};
+use crate::tensor::{Address, Indices, Layout, RawView, Scratch};
 use crate::{cpu, gpu};
 
 /// The memory of a plan, on either device: its verdict, its sorted pairs, then its keys.
@@ -18,7 +18,7 @@ pub(crate) struct Plan<'a> {
     pub(crate) bounds: Bounds,
 }
 
-const VERDICT_WORDS: usize = size_of::<ErrorRecord>().next_multiple_of(128) / 8;
+const VERDICT_WORDS: usize = size_of::<Verdict>().next_multiple_of(128) / 8;
 
 impl<'a> Plan<'a> {
     /// `len` must be below 2^32.
@@ -37,6 +37,13 @@ impl<'a> Plan<'a> {
     pub(crate) fn room(route: &Route, sort_workspace: usize) -> Result<usize> {
         let bare = || Ok(Scratch::room(Self::layout(route.len())?.bytes()) + sort_workspace);
         route.index.plan.map_or_else(bare, |_| Ok(0))
+    }
+
+    /// The plan in the place of its index.
+    pub(crate) fn as_index(self) -> Indices<'a> {
+        let layout = Layout::list(self.len, size_of::<u32>());
+        let raw = RawView { address: self.keys(), layout, ..self.memory };
+        Indices { raw, kind: IndexKind::U32, plan: Some(self) }
     }
 
     pub(crate) fn pairs(&self) -> Address {

@@ -85,6 +85,11 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// Its place among `axes`.
+    pub(crate) fn indexed_axis(&self) -> usize {
+        self.axes.iter().take_while(|axis| !axis.indexed).count()
+    }
+
     pub(crate) fn runs(&self) -> usize {
         self.axes.iter().map(|axis| axis.extent).product()
     }

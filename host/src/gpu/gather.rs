@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 use gatherix_kernels::Kernel::{self, *};
 use gatherix_kernels::params::{
-    self, BLOCK_THREADS, CheckParams, Divisor, FillPattern, RowsParams, ScalarsParams,
+    self, BLOCK_THREADS, CheckParams, Divisor, FillPattern, MAX_AXES, RowsParams, ScalarsParams,
     SmallDivisor, SmallParams, scalars_depth,
 };
 
@@ -106,21 +106,13 @@ impl Planner<'_> {
         let total_lanes = run_lanes * walk.runs() as u64;
         let depth = u64::from(tuning::tile_depth(lane, total_lanes, self.target)).min(run_lanes);
         let (inner, outer) = (&walk.axes[..walk.axes.len() - 1], walk.axes[walk.axes.len() - 1]);
-        let mut inner_axes = [params::Axis::zeroed(); _];
-        for (to, axis) in inner_axes.iter_mut().zip(inner) {
-            *to = params::Axis {
-                extent: Divisor::new(axis.extent as u64),
-                table_stride: axis.table_stride as i64,
-                out_stride: axis.out_stride as i64,
-            };
-        }
         let params = RowsParams {
             total_lanes,
             run_lanes: Divisor::new(run_lanes),
             span: SmallDivisor::saturating(run_lanes),
             depth: depth as u32,
             inner_rank: inner.len() as u16,
-            indexed_axis: walk.axes.iter().take_while(|axis| !axis.indexed).count() as u16,
+            indexed_axis: walk.indexed_axis() as u16,
             table: walk.table.bits(),
             row_stride: walk.row_stride as i64,
             out: walk.out.bits(),
@@ -128,7 +120,7 @@ impl Planner<'_> {
             outer_out_stride: outer.out_stride as i64,
             fill,
             lookup: self.lookup(&walk.route),
-            inner_axes,
+            inner_axes: axes(inner),
             reporter: self.reporter(source),
         };
         let blocks = total_lanes.div_ceil(depth * u64::from(BLOCK_THREADS));
@@ -164,4 +156,14 @@ impl Planner<'_> {
             &params,
         )
     }
+}
+
+pub(super) fn axes(axes: &[Axis]) -> [params::Axis; MAX_AXES - 1] {
+    std::array::from_fn(|number| {
+        axes.get(number).map_or(params::Axis::zeroed(), |axis| params::Axis {
+            extent: Divisor::new(axis.extent as u64),
+            table_stride: axis.table_stride as i64,
+            out_stride: axis.out_stride as i64,
+        })
+    })
 }

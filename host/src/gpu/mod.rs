@@ -1,8 +1,10 @@
 //! Pure functions from a problem to kernel launches. Nothing here touches a device.
 
 mod cat;
+mod fetch;
 mod gather;
 mod lanes;
+mod padding;
 mod reduce;
 mod sort;
 mod tuning;
@@ -11,14 +13,16 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use gatherix_kernels::Kernel;
-use gatherix_kernels::params::{IndexList, Lookup, Policy, ReduceParams, Reporter};
+use gatherix_kernels::params::{IndexList, Lookup, OffsetList, Policy, ReduceParams, Reporter};
 use smallvec::SmallVec;
 
+pub(crate) use fetch::plan_fetch;
 pub(crate) use gather::plan_gather;
+pub(crate) use padding::{plan_binning, plan_padding};
 pub(crate) use reduce::{plan_reduce, plan_weigh, reduce_workspace};
 pub(crate) use sort::{Sort, plan_sort, plan_unique, plan_winners, unique_tiles};
 
-use crate::engine::{Bounds, Call, Plan, Route};
+use crate::engine::{Bounds, Call, Offsets, Plan, Route};
 use crate::error::{Result, ensure};
 use crate::runtime::queue::ErrorSlot;
 use crate::tensor::{Indices, RawView, Scratch};
@@ -125,19 +129,28 @@ impl<'a> Planner<'a> {
     }
 
     fn lookup(&self, route: &Route) -> Lookup {
-        let list = |index: &Indices, size: usize| IndexList {
-            address: index.raw.address.bits(),
-            stride: index.stride() as i64,
-            len: index.len() as u64,
-            size: size as u64,
-            kind: index.kind,
-            policy: policy(route.bounds(self.call.bounds)),
-        };
+        let list = |index, size| index_list(index, size, route.bounds(self.call.bounds));
         Lookup {
             index: list(route.index, route.index_range()),
             col: route.col.map_or(IndexList::zeroed(), |col| list(col, route.rows)),
         }
     }
+}
+
+fn index_list(index: &Indices, size: usize, bounds: Bounds) -> IndexList {
+    IndexList {
+        address: index.raw.address.bits(),
+        stride: index.stride() as i64,
+        len: index.len() as u64,
+        size: size as u64,
+        kind: index.kind,
+        policy: policy(bounds),
+    }
+}
+
+fn offset_list(offsets: &Offsets) -> OffsetList {
+    let entries = index_list(&offsets.list, offsets.most, Bounds::Error);
+    OffsetList { entries, name: offsets.name, must_cover: offsets.must_cover.into() }
 }
 
 fn policy(bounds: Bounds) -> Policy {

@@ -180,7 +180,7 @@ impl Planner<'_> {
         self.push(plan_repeat_error, 1, &params)
     }
 
-    fn plan_params(&self, plan: &Plan) -> PlanParams {
+    pub(super) fn plan_params(&self, plan: &Plan) -> PlanParams {
         let (len, reporter) = (plan.len as u64, self.plan_reporter(0, plan));
         PlanParams { plan: plan.addresses(), len, reporter, ..PlanParams::zeroed() }
     }

@@ -92,3 +92,18 @@ pub(super) fn wants_prefetch(total_lanes: u64, target: &Target) -> bool {
 pub(super) fn join_blocks(target: &Target) -> u64 {
     4 * u64::from(target.multiprocessors)
 }
+
+/// The blocks that read a host table, unless the caller wants fewer.
+pub(super) fn fetch_blocks(target: &Target) -> u64 {
+    target.multiprocessors.into()
+}
+
+/// The blocks that then copy the repeated rows within the GPU's memory.
+pub(super) fn repeat_blocks(target: &Target) -> u64 {
+    RESIDENT_BLOCKS * u64::from(target.multiprocessors)
+}
+
+/// The blocks of `bin_rows`, each of which adds its counts to the bins'.
+pub(super) fn bin_blocks(target: &Target) -> u64 {
+    5 * u64::from(target.multiprocessors)
+}

@@ -62,7 +62,7 @@ fn scale_gradient<'a, T: Number>(
     let result = accumulators(&grad.shape()[last..], T::KIND)?;
 
     // Both sums, with their sources yet to be placed in the workspace.
-    let nowhere = |layout| RawView { layout, ..RawView::nothing(stream.device()) };
+    let nowhere = |layout| RawView::unplaced(stream.device(), layout);
     let sum = |alpha| Combine::Sum(Factors::new::<T::Accumulator>(alpha, None));
     let source_of_rows = nowhere(accumulators(&[width], T::KIND)?);
     let (combine, hints) = (sum(options.alpha), Hints::default());
@@ -73,7 +73,7 @@ fn scale_gradient<'a, T: Number>(
     let down_columns = Scatter {
         call: Call { bounds: Bounds::Clamp, ..call },
         source: nowhere(accumulators(&[height, width], T::KIND)?),
-        index: Indices { raw: nowhere(one_group), kind: IndexKind::U32, plan: None },
+        index: Indices::of(nowhere(one_group), IndexKind::U32),
         size: 1,
         combine: sum(options.alpha.filter(|_| dim != last)),
         ..by_index

@@ -108,7 +108,7 @@ fn source_gradient<'a>(
             let route = Route { index: &index, col: None, rows: grad.shape()[axis] };
             let inputs = route.views().zip(["index"]).chain([(&grad, "grad")]);
             stream.check_apart(inputs, [(out, "out"), (&scratch.free, "the workspace")])?;
-            let winners = Indices { raw: scratch.take(winners)?, kind: IndexKind::I64, plan: None };
+            let winners = Indices::of(scratch.take(winners)?, IndexKind::I64);
             let (plan, built) = match index.plan {
                 Some(plan) => (plan, Ok(())),
                 None => {
@@ -134,7 +134,7 @@ fn target_gradient<'a>(
 ) -> Result<Job<impl FnOnce(&RawView, Scratch) -> Result<()> + 'a>> {
     let call = options.call(Operator::IndexCopyTargetBackward);
     let layout = grad.layout.resized(grad.layout.dim(dim)?, index.checked_len("index")?)?;
-    let unplaced = RawView { layout, ..RawView::nothing(stream.device()) };
+    let unplaced = RawView::unplaced(stream.device(), layout);
     let copy = Scatter::onto(call, &grad, dim, index, unplaced, Combine::Last, options.hints)?;
     let (result, workspace) = copy.measure(stream)?;
     Ok(Job::new(

@@ -1,7 +1,5 @@
 use std::fmt;
 
-use gatherix_kernels::params::IndexKind;
-
 use crate::engine::{Call, Operator, Plan, Route, sort_workspace};
 use crate::error::{Result, ensure, named};
 use crate::runtime::Access;
@@ -35,7 +33,7 @@ const OPERATOR: Operator = Operator::IndexPlan;
 /// ```
 pub struct IndexPlan {
     memory: Tensor<u64>,
-    keys: Layout,
+    len: usize,
     size: usize,
     bounds: Bounds,
 }
@@ -89,12 +87,7 @@ impl IndexPlan {
                 "a plan cannot be made within a graph; make it first, and capture `rebuild`"
             );
             let memory = Tensor::for_output(stream, Plan::layout(route.len())?)?;
-            let mut plan = Self {
-                memory,
-                keys: Layout::contiguous(&[route.len()], size_of::<u32>())?,
-                size,
-                bounds,
-            };
+            let mut plan = Self { memory, len: route.len(), size, bounds };
             Scratch::allocated(stream, sort_workspace(stream, &route, bounds), |scratch| {
                 plan.build(stream, &route, scratch)
             })?;
@@ -135,7 +128,7 @@ impl IndexPlan {
 
     /// The number of entries.
     pub fn len(&self) -> usize {
-        self.keys.len()
+        self.len
     }
 
     /// Whether there are no entries.
@@ -218,9 +211,7 @@ fn bare_route<'a>(index: &'a Indices<'a>, size: usize) -> Result<Route<'a>> {
 
 impl<'a> From<&'a IndexPlan> for Indices<'a> {
     fn from(plan: &'a IndexPlan) -> Self {
-        let parts = plan.parts();
-        let raw = RawView { address: parts.keys(), layout: plan.keys, ..parts.memory };
-        Self { raw, kind: IndexKind::U32, plan: Some(parts) }
+        plan.parts().as_index()
     }
 }
 

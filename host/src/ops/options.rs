@@ -45,6 +45,44 @@ impl<T: Element> Default for GatherOptions<T> {
     }
 }
 
+/// The options of [`HostTable::select`](crate::HostTable::select). By default a bad index is an
+/// error, the fill value is zero, and the gather takes as much of the GPU as keeps the bus full.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct HostOptions<T> {
+    pub(super) gather: GatherOptions<T>,
+    pub(super) max_blocks: Option<usize>,
+}
+
+impl<T: Element> HostOptions<T> {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self { gather: GatherOptions::new(), max_blocks: None }
+    }
+
+    /// Sets what an index out of range means.
+    pub fn bounds(self, bounds: Bounds) -> Self {
+        Self { gather: self.gather.bounds(bounds), ..self }
+    }
+
+    /// Sets the value that is written under [`Bounds::Fill`].
+    pub fn fill(self, fill: T) -> Self {
+        Self { gather: self.gather.fill(fill), ..self }
+    }
+
+    /// Moves the rows with at most this many blocks of 256 threads, which leaves the rest of the
+    /// GPU to other streams. The sort before that, which is far shorter, is not limited.
+    pub fn max_blocks(self, blocks: usize) -> Self {
+        Self { max_blocks: Some(blocks), ..self }
+    }
+}
+
+impl<T: Element> Default for HostOptions<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 /// The options of [`index_copy`](crate::index_copy) and of the gathers' gradients. By default a bad
 /// index is an error, and rows may repeat.
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,4 +1,4 @@
-//! GPU memory that knows which streams use it.
+//! Memory that knows which streams use it: a GPU's, or host memory that it reads.
 //!
 //! A read waits for the last write, a write waits for all earlier uses, and the memory is freed
 //! behind every use. Waits are queued only when a second stream turns up, so memory that stays on
@@ -28,6 +28,8 @@ pub(crate) struct Allocation {
     in_graph: AtomicBool,
     /// The stream that wrote last, then every other that has used the memory.
     users: Mutex<SmallVec<[User; 1]>>,
+    /// For host memory, which streams never write: what keeps it alive and page-locked.
+    pin: Option<Box<dyn Send + Sync>>,
 }
 
 /// Borrows keep other threads from slipping work in between a call's waits and its launch, but a
@@ -80,12 +82,29 @@ impl Allocation {
             device,
             in_graph: false.into(),
             users: Mutex::new(smallvec![User::new(stream)]),
+            pin: None,
         };
         if zeroed && bytes > 0 {
             // SAFETY: the memory is freed only behind this stream's work.
             unsafe { stream.queue.zero(address, bytes)? };
         }
         Ok(Arc::new(allocation))
+    }
+
+    /// Host memory that the GPU knows at `address`. `pin` is dropped after waiting for every use.
+    pub(crate) fn on_host(
+        stream: &Arc<GpuStream>,
+        address: u64,
+        pin: Box<dyn Send + Sync>,
+    ) -> Arc<Self> {
+        let (device, users) = (stream.device(), Mutex::new(smallvec![User::new(stream)]));
+        Arc::new(Self { address, device, in_graph: false.into(), users, pin: Some(pin) })
+    }
+
+    /// Waits for every stream that has used the memory. Their recorded errors stay with them.
+    pub(crate) fn wait(&self) -> Result<()> {
+        let queues: Vec<_> = lock(&self.users).iter().map(|user| Arc::clone(&user.queue)).collect();
+        queues.iter().try_for_each(|queue| queue.synchronize())
     }
 
     pub(crate) fn address(&self) -> u64 {
@@ -119,7 +138,7 @@ impl Allocation {
                 users.len() - 1
             }
         };
-        if at != 0 && !users[at].reading {
+        if at != 0 && self.pin.is_none() && !users[at].reading {
             wait_for(&users[0])?;
             users[at].reading = true;
         }
@@ -138,9 +157,15 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        // If the driver refuses a step, leaking the memory is the safe way out.
+        if self.pin.is_some() {
+            if self.wait().is_err() {
+                std::mem::forget(self.pin.take());
+            }
+            return;
+        }
         let users = lock(&self.users);
         let queue = &users[0].queue;
-        // If the driver refuses a step, leaking the memory is the safe way out.
         if self.address != 0 && users[1..].iter().all(|user| queue.wait_for(&*user.queue).is_ok()) {
             // SAFETY: the queue is now behind every use, and nothing can queue another.
             let _ = unsafe { queue.free(self.address) };

@@ -48,6 +48,25 @@ impl GpuStream {
         unsafe { self.queue.upload(to.address.bits(), from) }
     }
 
+    /// Like [`upload`](Self::upload) from a contiguous view on the CPU, but without waiting.
+    pub(crate) fn stage(self: &Arc<Self>, to: &RawView, from: &RawView) -> Result<()> {
+        let bytes = from.layout.bytes();
+        debug_assert!(from.device == Device::Cpu && to.layout.bytes() == bytes);
+        if bytes == 0 {
+            return Ok(());
+        }
+        let _replays = hold_replays([to].into_iter());
+        self.acquire(to, Access::Write)?;
+        // SAFETY: `from` is that many bytes, and `to` is now freed only behind this stream's work.
+        unsafe {
+            self.queue.stage(to.address.bits(), std::slice::from_raw_parts(from.address.0, bytes))
+        }
+    }
+
+    pub(crate) fn is_being_captured(&self) -> Result<bool> {
+        self.queue.is_being_captured()
+    }
+
     /// `from` must be a contiguous view on this device, of the size of `into`.
     pub(crate) fn download(self: &Arc<Self>, from: &RawView, into: &mut [u8]) -> Result<()> {
         debug_assert_eq!(from.layout.bytes(), into.len());

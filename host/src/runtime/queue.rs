@@ -51,6 +51,16 @@ pub struct Batch {
     pub extents: SmallVec<[Extent; 4]>,
 }
 
+/// Host memory that the GPU can read.
+pub struct Pinned {
+    /// Its first byte on the host.
+    pub host: *mut u8,
+    /// The same byte's address on the GPU, which lies as far into a cache line.
+    pub device: u64,
+    /// Keeps it so. It must not be dropped while queued work names the memory.
+    pub guard: Box<dyn Send + Sync>,
+}
+
 /// An ordered queue of work on one GPU. A method queues its work and returns, unless it says that
 /// it waits.
 ///
@@ -68,10 +78,16 @@ pub unsafe trait Queue: Any + Send + Sync {
     fn allocate(&self, bytes: usize) -> Result<u64>;
     /// Frees what any queue of this GPU allocated.
     unsafe fn free(&self, address: u64) -> Result<()>;
+    /// New host memory, not initialised, which its guard frees; `bytes` is not 0.
+    fn allocate_pinned(&self, bytes: usize) -> Result<Pinned>;
+    /// Page-locks whatever is not yet of `bytes` at `host`, which must outlive the guard.
+    unsafe fn pin(&self, host: *mut u8, bytes: usize) -> Result<Pinned>;
     /// Sets bytes to zero.
     unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()>;
     /// Copies from the host, and waits.
     unsafe fn upload(&self, address: u64, from: &[u8]) -> Result<()>;
+    /// Copies from the host what `from` holds now.
+    unsafe fn stage(&self, address: u64, from: &[u8]) -> Result<()>;
     /// Copies to the host, and waits.
     unsafe fn download(&self, address: u64, into: &mut [u8]) -> Result<()>;
     /// Clears memory, then launches kernels.

@@ -104,6 +104,10 @@ impl Stream {
         self.gpu.as_ref()
     }
 
+    pub(crate) fn expect_gpu(&self) -> &Arc<GpuStream> {
+        self.gpu().expect("launches are planned only for a GPU stream")
+    }
+
     pub(crate) fn queue(&self) -> Option<&dyn Queue> {
         self.gpu.as_ref().map(|gpu| &*gpu.queue)
     }
@@ -133,7 +137,7 @@ impl Stream {
         work: Work,
         operands: impl Iterator<Item = (&'a RawView<'a>, Access)> + Clone,
     ) -> Result<()> {
-        let gpu = self.gpu.as_ref().expect("launches are planned only for a GPU stream");
+        let gpu = self.expect_gpu();
         let extent = |(view, access): (&RawView, _)| Extent {
             bytes: view.span(),
             writable: access == Access::Write,

@@ -41,7 +41,12 @@ pub struct Indices<'a> {
     pub(crate) plan: Option<Plan<'a>>,
 }
 
-impl Indices<'_> {
+impl<'a> Indices<'a> {
+    /// A bare index.
+    pub(crate) fn of(raw: RawView<'a>, kind: IndexKind) -> Self {
+        Self { raw, kind, plan: None }
+    }
+
     /// The number of entries, or an error if the index, called `name`, is not one-dimensional.
     pub(crate) fn checked_len(&self, name: impl fmt::Display) -> Result<usize> {
         let shape = self.raw.shape();
@@ -75,7 +80,7 @@ impl fmt::Debug for Indices<'_> {
 
 impl<'a, I: IndexElement> From<TensorView<'a, I>> for Indices<'a> {
     fn from(view: TensorView<'a, I>) -> Self {
-        Self { raw: view.raw, kind: I::KIND, plan: None }
+        Self::of(view.raw, I::KIND)
     }
 }
 

@@ -21,6 +21,12 @@ impl Layout {
     pub(crate) const NO_BYTES: Self =
         Self { rank: 1, element_bytes: 1, shape: [0; _], strides: [1; _] };
 
+    /// One contiguous dimension of `len`, which must be below 2^32, as a plan's length is.
+    pub(crate) fn list(len: usize, element_bytes: usize) -> Self {
+        debug_assert!(u32::try_from(len).is_ok());
+        Self { element_bytes, shape: [len; _], ..Self::NO_BYTES }
+    }
+
     /// The row-major layout of `shape`.
     pub(crate) fn contiguous(shape: &[usize], element_bytes: usize) -> Result<Self> {
         let rank = shape.len();

@@ -19,7 +19,7 @@ pub use workspace::Workspace;
 
 pub(crate) use layout::Layout;
 pub(crate) use number::{Arithmetic, NumberKind, Sealed};
-pub(crate) use owned::zeroed_vec;
+pub(crate) use owned::{layout_of, zeroed_vec};
 pub(crate) use raw::{Address, RawView};
 pub(crate) use workspace::Scratch;
 

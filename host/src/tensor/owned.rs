@@ -135,7 +135,7 @@ impl<T: Element> Tensor<T> {
 }
 
 impl<'a> RawView<'a> {
-    pub(super) fn on_cpu<T>(data: *mut T, layout: Layout) -> Self {
+    pub(crate) fn on_cpu<T>(data: *mut T, layout: Layout) -> Self {
         Self { address: Address(data.cast()), layout, device: Device::Cpu, allocation: None }
     }
 
@@ -155,7 +155,7 @@ impl<T: Element> fmt::Debug for Tensor<T> {
 }
 
 /// The contiguous layout of `shape`, which must hold exactly `data`.
-pub(super) fn layout_of<T>(data: &[T], shape: &[usize]) -> Result<Layout> {
+pub(crate) fn layout_of<T>(data: &[T], shape: &[usize]) -> Result<Layout> {
     let layout = Layout::contiguous(shape, size_of::<T>())?;
     let (needed, given) = (layout.len(), data.len());
     ensure!(

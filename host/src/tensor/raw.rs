@@ -43,7 +43,7 @@ pub(crate) struct RawView<'a> {
 
 impl RawView<'_> {
     /// A view of memory that gatherix does not own.
-    pub(super) fn foreign<T>(device: Device, data: *mut T, layout: Layout) -> Result<Self> {
+    pub(crate) fn foreign<T>(device: Device, data: *mut T, layout: Layout) -> Result<Self> {
         let view = Self { address: Address(data.cast()), layout, device, allocation: None };
         if layout.bytes() > 0 {
             ensure!(!data.is_null(), Shape, "the address is null");
@@ -55,7 +55,12 @@ impl RawView<'_> {
 
     /// A view of no bytes.
     pub(crate) fn nothing(device: Device) -> Self {
-        Self { address: Address::on_gpu(0), layout: Layout::NO_BYTES, device, allocation: None }
+        Self::unplaced(device, Layout::NO_BYTES)
+    }
+
+    /// Stands for a piece of a workspace while that is measured. It must never be accessed.
+    pub(crate) fn unplaced(device: Device, layout: Layout) -> Self {
+        Self { address: Address::on_gpu(0), layout, device, allocation: None }
     }
 
     pub(crate) fn shape(&self) -> &[usize] {

@@ -22,7 +22,7 @@ use crate::runtime::Device;
 #[derive(Clone, Copy)]
 pub struct TensorView<'a, T> {
     pub(crate) raw: RawView<'a>,
-    pub(super) borrow: PhantomData<&'a [T]>,
+    pub(crate) borrow: PhantomData<&'a [T]>,
 }
 
 /// Elements borrowed for writing, with any strides.
@@ -31,7 +31,7 @@ pub struct TensorView<'a, T> {
 /// elements overlap.
 pub struct TensorViewMut<'a, T> {
     pub(crate) raw: RawView<'a>,
-    pub(super) borrow: PhantomData<&'a mut [T]>,
+    pub(crate) borrow: PhantomData<&'a mut [T]>,
 }
 
 /// What both kinds of view can do.

@@ -175,6 +175,14 @@ pub(super) unsafe fn fetch_add_shared(address: u32, value: u32) -> u32 {
     machine().update(Space::Shared, address.into(), 4, &|old| old + u64::from(value)) as u32
 }
 
+pub unsafe fn fetch_max(address: u64, value: u64) -> u64 {
+    machine().update(Space::Global, address, 8, &|old| old.max(value))
+}
+
+pub(super) unsafe fn fetch_max_shared(address: u32, value: u32) -> u32 {
+    machine().update(Space::Shared, address.into(), 4, &|old| old.max(value.into())) as u32
+}
+
 pub unsafe fn load_relaxed(address: u64) -> u64 {
     machine().update(Space::Global, address, 8, &|old| old)
 }

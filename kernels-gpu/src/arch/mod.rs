@@ -42,8 +42,8 @@ cfg_select! {
 }
 
 pub use memory::{
-    Word, atomic_swap, fetch_add, load_relaxed, mul_high_32, mul_high_64, prefetch, publish,
-    store_relaxed,
+    Word, atomic_swap, fetch_add, fetch_max, load_relaxed, mul_high_32, mul_high_64, prefetch,
+    publish, store_relaxed,
 };
 pub use number::{f16_to_f32, f32_to_f16};
 pub use threads::{barrier, barrier_count, barrier_or, block_id, thread_id};
@@ -198,5 +198,16 @@ impl Shared<u32> {
     pub unsafe fn fetch_add(self, at: u32, value: u32) -> u32 {
         // SAFETY: passed on to the caller.
         unsafe { memory::fetch_add_shared(self.after::<u32>(at).address, value) }
+    }
+
+    /// Raises item `at` to at least `value` atomically, and returns what it held.
+    ///
+    /// # Safety
+    ///
+    /// As for [`fetch_add`](Self::fetch_add).
+    #[inline(always)]
+    pub unsafe fn fetch_max(self, at: u32, value: u32) -> u32 {
+        // SAFETY: passed on to the caller.
+        unsafe { memory::fetch_max_shared(self.after::<u32>(at).address, value) }
     }
 }

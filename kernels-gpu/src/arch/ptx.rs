@@ -189,6 +189,10 @@ atomics! {
     pub fetch_add(u64: reg64, u32: reg32) = "atom.global.add.u32";
     /// Adds to a word of shared memory.
     pub(super) fetch_add_shared(u32: reg32, u32: reg32) = "atom.shared.add.u32";
+    /// Raises a word of global memory to at least `value`.
+    pub fetch_max(u64: reg64, u64: reg64) = "atom.global.max.u64";
+    /// Raises a word of shared memory to at least `value`.
+    pub(super) fetch_max_shared(u32: reg32, u32: reg32) = "atom.shared.max.u32";
 }
 
 /// Reads a `u64` that another block may be writing with [`store_relaxed`].

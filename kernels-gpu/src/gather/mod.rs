@@ -6,18 +6,21 @@
 //! | [`cat`] | many tables in one launch |
 //! | [`scalars`] | rows of a single lane, where looking up costs more than moving |
 //! | [`small`] | a selection of rows that does not fill the GPU |
+//! | [`fetch`] | a table in host memory, in the order of a plan |
 //! | [`check`] | an index whose rows are empty |
 //!
 //! Each kernel is unsafe in the same way: its parameters must describe memory that is valid for the
 //! whole launch and aligned to its lanes, and the launch must have the blocks that they imply.
 
 mod cat;
+mod fetch;
 mod rows;
 mod scalars;
 mod small;
 mod tile;
 
 pub(crate) use cat::cat;
+pub(crate) use fetch::fetch;
 pub(crate) use rows::rows;
 pub(crate) use scalars::scalars;
 pub(crate) use small::small;

@@ -9,7 +9,8 @@ use core::mem::offset_of;
 use bytemuck::{Pod, Zeroable};
 
 use super::{
-    Divisor, IndexKind, IndexList, List, Lookup, MAX_PARAMS_BYTES, Policy, Reporter, SmallDivisor,
+    Divisor, IndexKind, IndexList, List, Lookup, MAX_PARAMS_BYTES, PlanAddresses, Policy, Reporter,
+    SmallDivisor,
 };
 
 /// The greatest depth of a tile of `lane_bytes`-wide lanes. Narrow lanes need more loads to keep
@@ -208,3 +209,51 @@ impl List<CatSource> for CatParams {
 }
 
 const _: () = assert!(size_of::<CatParams>() <= MAX_PARAMS_BYTES);
+
+/// The 16-byte words that each thread of `fetch_rows` has in flight.
+pub const FETCH_DEPTH: usize = 4;
+
+/// Parameters of `fetch_rows`: `out[position(j)] = table[rows[j]]` for each sorted entry `j`.
+///
+/// A run is read as the aligned 16-byte words that it touches. Each run has as many *slots* as
+/// there can be such words from the start of its first window to the end of its last.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct FetchParams {
+    /// Slots in all runs.
+    pub total_slots: u64,
+    /// Slots in a run.
+    pub run_slots: Divisor,
+    /// Bytes in a run.
+    pub run_bytes: u64,
+    /// Bytes in a window: a power of two from 16 to a cache line.
+    pub window: u64,
+    /// The size of the stores, to which every run is aligned on both sides.
+    pub lane_bytes: u32,
+    /// 1 to write zeros for the entries that have no key, 0 to leave them.
+    pub zero_rowless: u32,
+    /// The number of blocks.
+    pub blocks: u32,
+    /// How many of `axes` are in use.
+    pub rank: u32,
+    /// The plan.
+    pub plan: PlanAddresses,
+    /// A `u32` for each sorted entry: a row of the table, or `NO_ROW` to move nothing.
+    pub rows: u64,
+    /// The table's first element.
+    pub table: u64,
+    /// From one table row to the next.
+    pub row_stride: i64,
+    /// The table's lowest byte, and the one past its highest. Nothing beyond them is read.
+    pub span: [u64; 2],
+    /// The output's first element.
+    pub out: u64,
+    /// From one output row to the next.
+    pub out_stride: i64,
+    /// The axes within a row, innermost first.
+    pub axes: [Axis; MAX_AXES - 1],
+}
+
+impl List<Axis> for FetchParams {
+    const OFFSET: usize = offset_of!(Self, axes);
+}

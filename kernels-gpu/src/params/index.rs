@@ -57,6 +57,33 @@ pub struct Lookup {
     pub col: IndexList,
 }
 
+/// Which of an operator's lists has a bad entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct ListName(pub(crate) u64);
+
+#[allow(missing_docs)]
+impl ListName {
+    pub const INDEX: Self = Self(0);
+    pub const OFFSETS: Self = Self(1);
+    pub const ROWPTR: Self = Self(2);
+    pub const BINPTR: Self = Self(3);
+    /// The result `offset` of `padded_index`, whose last entry must fit the capacity.
+    pub const PADDED_OFFSET: Self = Self(4);
+}
+
+/// A list of at least one offset. They should not decrease, and should lie in `0..=entries.size`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct OffsetList {
+    /// No policy applies to them.
+    pub entries: IndexList,
+    /// What an error calls the list.
+    pub name: ListName,
+    /// 1 if they must also start at 0 and end at `entries.size`, else 0.
+    pub must_cover: u64,
+}
+
 /// Where a launch reports a bad index, and what it says of itself.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -89,6 +116,20 @@ pub struct ErrorRecord {
     pub value: i64,
     /// The end of the range that it missed.
     pub size: u64,
+    /// The list that it stands in.
+    pub list: ListName,
+    /// For an offset, the one before it, or 0.
+    pub previous: i64,
+}
+
+/// What a call or a plan has found out about its lists, for later launches to read.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Verdict {
+    /// The first bad entry, unpublished if there is none.
+    pub record: ErrorRecord,
+    /// Where many blocks check, the first that sets this from 0 writes `record`.
+    pub claim: u64,
 }
 
 /// Parameters of `check_index`, which looks entries up and moves nothing.

@@ -6,12 +6,14 @@
 mod divisor;
 mod gather;
 mod index;
+mod padding;
 mod reduce;
 mod sort;
 
 pub use divisor::*;
 pub use gather::*;
 pub use index::*;
+pub use padding::*;
 pub use reduce::*;
 pub use sort::*;
 

@@ -30,7 +30,7 @@ pub const UNIQUE_DEPTH: usize = 8;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct PlanAddresses {
-    /// An `ErrorRecord` of the index's first bad entry, unpublished if it has none.
+    /// The `Verdict` on the index.
     pub verdict: u64,
     /// The pairs, sorted by key and then by position.
     pub pairs: u64,
@@ -97,6 +97,11 @@ pub struct PlanParams {
     pub by_position: u64,
     /// Where `unique_fill` writes how often each key occurs, as `i64`.
     pub counts: u64,
+    /// A `u32` for each sorted entry, where `mark_firsts` writes its row if it is the first of its
+    /// group, and else [`NO_ROW`].
+    pub firsts: u64,
+    /// Likewise for the other entries of a group, with the position of its first for a row.
+    pub repeats: u64,
     /// Where the plan's bad index goes.
     pub reporter: Reporter,
 }

@@ -19,7 +19,9 @@ pub(crate) use block::block;
 pub(crate) use count::{COUNT_SHARED_BYTES, count};
 pub(crate) use pass::pass;
 pub(crate) use rank::sort_shared_bytes;
-pub(crate) use readers::{UNIQUE_SHARED_BYTES, repeat_error, unique_count, unique_fill, winners};
+pub(crate) use readers::{
+    UNIQUE_SHARED_BYTES, firsts, repeat_error, unique_count, unique_fill, winners,
+};
 
 use crate::arch::Word;
 use crate::block::offset;

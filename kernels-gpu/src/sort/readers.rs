@@ -33,6 +33,25 @@ pub(crate) unsafe fn winners(params: Params<PlanParams>, _: Shared) {
     }
 }
 
+/// Lists the first entry of each group with its row, and the others with the first's position.
+#[inline(always)]
+pub(crate) unsafe fn firsts(params: Params<PlanParams>, _: Shared) {
+    let (at, plan) = (arch::global_thread(), &params.plan);
+    // SAFETY: the plan is built, and both lists are as long as it.
+    unsafe {
+        params.reporter.admits(plan.verdict);
+        if at < params.len {
+            // Bad entries may split a group. The search still ends on the first entry of a part.
+            let key = plan.pair(at).key();
+            let back = gallop(|back| key != NO_ROW && plan.has_key(at, at.wrapping_sub(back), key));
+            let (first, repeat) =
+                if back == 0 { (key, NO_ROW) } else { (NO_ROW, plan.pair(at - back).position()) };
+            first.store(offset(params.firsts, at, 4));
+            repeat.store(offset(params.repeats, at, 4));
+        }
+    }
+}
+
 /// Counts the groups that begin in each block's entries.
 #[inline(always)]
 pub(crate) unsafe fn unique_count(params: Params<PlanParams>, shared: Shared) {

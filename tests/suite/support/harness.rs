@@ -27,7 +27,7 @@ impl Test {
     pub fn trial(&self, backend: Backend) -> Trial {
         let path = self.path.strip_prefix("suite").unwrap();
         let (name, body) = (format!("{backend:?}{path}").to_lowercase(), self.body);
-        // These need up to 10 GB, which not every machine has.
+        // These need up to 20 GB, which not every machine has.
         let is_large = path.starts_with("::large::");
         Trial::ignorable_test(name.clone(), move || {
             let emulator = Emulator::new(super::random::seed());

@@ -126,7 +126,19 @@ impl Index {
             true => strays[rng.usize(..strays.len())],
             false => rng.i64(0..size),
         };
-        let values: Vec<i64> = (0..buffer_len).map(draw).collect();
+        let values = (0..buffer_len).map(draw).collect();
+        Self::of_any_type(on, rng, layout, values)
+    }
+
+    /// `entries`, which every type can hold, with any strides.
+    pub fn holding(on: &On, rng: &mut Rng, entries: &[i64]) -> Self {
+        let (layout, buffer_len) = layout(rng, &[entries.len()], Strides::Distinct);
+        let mut values = vec![-7; buffer_len];
+        layout.places().into_iter().zip(entries).for_each(|(place, entry)| values[place] = *entry);
+        Self::of_any_type(on, rng, layout, values)
+    }
+
+    fn of_any_type(on: &On, rng: &mut Rng, layout: Layout, values: Vec<i64>) -> Self {
         match rng.u8(..3) {
             0 => Self::I32(Operand::of(on, layout, values.iter().map(|&v| v as i32).collect())),
             1 => Self::U32(Operand::of(on, layout, values.iter().map(|&v| v as u32).collect())),

@@ -1,6 +1,8 @@
 //! Times the benchmark workloads on the GPU. `docs/performance.md` describes the method.
 
-mod rulebook;
+mod gathers;
+mod inputs;
+mod reductions;
 mod timer;
 mod workloads;
 
@@ -11,15 +13,16 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use fastrand::Rng;
 
+use inputs::Inputs;
 use timer::Timer;
-use workloads::{Inputs, WORKLOADS};
+use workloads::WORKLOADS;
 
 #[derive(Parser)]
 #[command(name = "bench", about = "Times the benchmark workloads on the GPU.")]
 struct Arguments {
     /// Run only the workloads whose names start with one of these, such as `select/`
     prefixes: Vec<String>,
-    /// The point cloud of the `conv/` workloads: an .npy file of f32 [n, 3], in metres [default:
+    /// The point cloud of the `conv/` workloads: an .npy file of shape [n, 3], in metres [default:
     /// generated]
     #[arg(long)]
     points: Option<PathBuf>,
@@ -35,12 +38,14 @@ fn run(Arguments { prefixes, points }: &Arguments) -> Result<()> {
         let known = names.iter().any(|name| name.starts_with(prefix));
         ensure!(known, "no workload starts with {prefix:?}; there are {}", names.join(", "));
     }
-    let points = points.as_deref().map(rulebook::read_points).transpose()?;
+    let points = points.as_deref().map(gatherix_inputs::read_points).transpose()?;
     let mut timer = Timer::new()?;
     let stream = timer.stream().clone();
     let bytes_per_us = timer.copy_bandwidth()?;
+    let bus_bytes_per_us = timer.bus_bandwidth()?;
     let (card, compiler) = (stream.device_name(), gatherix::ptx_compiler()?);
-    println!("{card}, copy {:.0} GB/s, PTX from {compiler}", bytes_per_us / 1e3);
+    let (copy, bus) = (bytes_per_us / 1e3, bus_bytes_per_us / 1e3);
+    println!("{card}, copy {copy:.0} GB/s, from the host {bus:.1} GB/s, PTX from {compiler}");
     println!("{:24} {:>9} {:>9} {:>8}", "workload", "time µs", "floor µs", "of copy");
 
     for (name, build) in WORKLOADS {
@@ -49,7 +54,8 @@ fn run(Arguments { prefixes, points }: &Arguments) -> Result<()> {
                 Inputs { stream: &stream, rng: Rng::with_seed(0), points: points.as_deref() };
             let mut workload = build(&mut inputs)?;
             let time = timer.median_us(|| Ok((workload.call)(&stream)?))?;
-            let floor = workload.least_bytes as f64 / bytes_per_us;
+            let rate = if workload.crosses_bus { bus_bytes_per_us } else { bytes_per_us };
+            let floor = workload.least_bytes as f64 / rate;
             let row = format!("{name:24} {time:9.1} {floor:9.1} {:7.0}%", 100.0 * floor / time);
             println!("{}", format!("{row}  {}", workload.note).trim_end());
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use cudarc::driver::sys::CUevent_flags;
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream};
-use gatherix::{Device, Stream};
+use gatherix::{Device, HostTable, Stream};
 use gatherix_tools::median;
 
 /// Several times any card's L2 cache.
@@ -52,6 +52,16 @@ impl Timer {
             owner.memcpy_htod(&noise, &mut from.slice_mut(start..start + noise.len()))?;
         }
         Ok(2.0 * COPY_BYTES as f64 / self.median_us(|| Ok(owner.memcpy_dtod(&from, &mut to)?))?)
+    }
+
+    /// Bytes in a µs of a large copy from page-locked host memory.
+    pub fn bus_bandwidth(&mut self) -> Result<f64> {
+        let (owner, bytes) = (Arc::clone(&self.owner), COPY_BYTES / 4);
+        let from = HostTable::<u8>::zeros(&self.stream, &[bytes])?;
+        // SAFETY: the table is that many bytes, and the timer waits for the copies.
+        let from = unsafe { std::slice::from_raw_parts(from.view().as_ptr(), bytes) };
+        let mut to = owner.alloc_zeros::<u8>(bytes)?;
+        Ok(bytes as f64 / self.median_us(|| Ok(owner.memcpy_htod(from, &mut to)?))?)
     }
 
     pub fn median_us(&mut self, mut call: impl FnMut() -> Result<()>) -> Result<f64> {

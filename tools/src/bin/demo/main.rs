@@ -1,7 +1,5 @@
 //! One step of message passing, forward and backward, on the GPU if there is one.
 
-mod edge_list;
-mod graph;
 mod step;
 
 use std::path::PathBuf;
@@ -12,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use fastrand::Rng;
 use gatherix::{Device, ErrorKind, Stream};
+use gatherix_inputs::Graph;
 use gatherix_tools::median;
 
-use graph::Graph;
 use step::{FEATURES, Step};
 
 const RUNS: usize = 5;
@@ -34,10 +32,7 @@ fn main() -> ExitCode {
 fn run(arguments: &Arguments) -> Result<()> {
     let mut rng = Rng::with_seed(0);
     let (graph, origin) = match &arguments.edge_list {
-        Some(path) => {
-            let edges = edge_list::read(path).with_context(|| path.display().to_string())?;
-            (Graph::from_edges(&edges), path.display().to_string())
-        }
+        Some(path) => (Graph::read(path)?, path.display().to_string()),
         None => (Graph::power_law(&mut rng), "generated, with power-law degrees".into()),
     };
     println!("graph    {} nodes, {} edges ({origin})", graph.nodes, graph.neighbours.len());

@@ -2,7 +2,7 @@
 
 use gatherix::*;
 
-use crate::graph::Graph;
+use gatherix_inputs::Graph;
 
 pub const FEATURES: usize = 128;
 

@@ -1,9 +1,15 @@
 //! A graph, as the two ends of its edges.
 
-use fastrand::Rng;
-use gatherix_tools::Spread;
+use std::path::Path;
 
+use anyhow::{Context, Result};
+use fastrand::Rng;
+
+use crate::{Spread, edge_list};
+
+/// A directed graph, in which an edge may occur more than once.
 pub struct Graph {
+    /// The number of nodes.
     pub nodes: usize,
     /// For each edge, the number of its first node.
     pub receivers: Vec<i64>,
@@ -12,8 +18,13 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// Reads an edge list, as `docs/development.md` describes it.
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self::from_edges(&edge_list::read(path).with_context(|| path.display().to_string())?))
+    }
+
     /// Numbers the nodes from 0, in the order of their ids.
-    pub fn from_edges(edges: &[[i128; 2]]) -> Self {
+    fn from_edges(edges: &[[i128; 2]]) -> Self {
         let mut ids = edges.as_flattened().to_vec();
         ids.sort_unstable();
         ids.dedup();
@@ -22,6 +33,7 @@ impl Graph {
         Self { nodes: ids.len(), receivers: end(0), neighbours: end(1) }
     }
 
+    /// A million edges, whose neighbours follow Zipf's law.
     pub fn power_law(rng: &mut Rng) -> Self {
         let (nodes, edges) = (100_000, 1_000_000);
         Self {
@@ -29,6 +41,15 @@ impl Graph {
             receivers: Spread::Uniform.draw(rng, edges, nodes),
             neighbours: Spread::Zipf.draw(rng, edges, nodes),
         }
+    }
+
+    /// For each node, its neighbours in the order of the edges.
+    pub fn adjacency(&self) -> Vec<Vec<i64>> {
+        let mut lists = vec![Vec::new(); self.nodes];
+        for (receiver, neighbour) in self.receivers.iter().zip(&self.neighbours) {
+            lists[*receiver as usize].push(*neighbour);
+        }
+        lists
     }
 }
 

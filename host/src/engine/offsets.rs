@@ -1,0 +1,43 @@
+//! Lists of offsets, which part a range into consecutive groups.
+
+use gatherix_kernels::params::ListName;
+
+use super::record::list_name;
+use crate::error::{Result, ensure};
+use crate::tensor::{Indices, RawView};
+
+/// A one-dimensional list of at least one entry. Its values have yet to be checked.
+#[derive(Clone, Copy)]
+pub(crate) struct Offsets<'a> {
+    pub(crate) list: Indices<'a>,
+    pub(crate) name: ListName,
+    /// The most that an entry may be.
+    pub(crate) most: usize,
+    /// Whether the entries must run from 0 to `most`.
+    pub(crate) must_cover: bool,
+}
+
+impl<'a> Offsets<'a> {
+    /// Offsets with no upper limit.
+    pub(crate) fn new(list: Indices<'a>, name: ListName) -> Result<Self> {
+        let (text, len) = (list_name(name), list.checked_len(list_name(name))?);
+        ensure!(list.plan.is_none(), Shape, "a plan cannot stand for {text}");
+        ensure!(len > 0, Shape, "{text} is empty, but has one entry more than there are groups");
+        ensure!(
+            u32::try_from(len - 1).is_ok(),
+            Shape,
+            "{text} makes {} groups, but a plan holds fewer than 2^32",
+            len - 1
+        );
+        Ok(Self { list, name, most: i64::MAX as usize, must_cover: false })
+    }
+
+    pub(crate) fn groups(&self) -> usize {
+        self.list.len() - 1
+    }
+
+    /// The list as an operand, with its name.
+    pub(crate) fn named(&self) -> (&RawView<'a>, &'static str) {
+        (&self.list.raw, list_name(self.name))
+    }
+}

@@ -1,0 +1,65 @@
+//! From the record of a bad entry, whichever device found it, to an error.
+
+use gatherix_kernels::params::{ErrorRecord, ListName};
+
+use super::Operator;
+use crate::error::{BadIndex, Error};
+
+impl Error {
+    pub(crate) fn from_record(record: &ErrorRecord) -> Self {
+        let (operator, wraps) = (Operator::ALL[(record.call >> 1) as usize], record.call & 1 == 1);
+        let bad = BadIndex {
+            list: list_name(record.list),
+            position: record.position as usize,
+            value: record.value,
+            size: record.size as usize,
+            source: operator.has_many_sources().then_some(record.source as usize),
+            col_position: record.col_position.try_into().ok(),
+        };
+        let message = match record.list {
+            ListName::INDEX => of_index(&bad, wraps),
+            ListName::PADDED_OFFSET => {
+                format!("the result has {} slots, but the capacity is {}", bad.value, bad.size)
+            }
+            _ => of_offset(&bad, record.previous),
+        };
+        Self::from_bad_index(bad, message).during(operator.name())
+    }
+}
+
+pub(super) fn list_name(list: ListName) -> &'static str {
+    match list {
+        ListName::OFFSETS => "offsets",
+        ListName::ROWPTR => "rowptr",
+        ListName::BINPTR => "binptr",
+        ListName::PADDED_OFFSET => "offset",
+        _ => "index",
+    }
+}
+
+/// `wraps` says whether the range reaches below zero.
+fn of_index(bad: &BadIndex, wraps: bool) -> String {
+    let BadIndex { position, value, size, source, col_position, .. } = *bad;
+    let place = match (source, col_position) {
+        (Some(source), _) => format!("indices[{source}] is"),
+        (_, Some(at)) => format!("the index leads to col[{at}], which is"),
+        _ => "the index is".into(),
+    };
+    let start = if wraps { -(size as i64) } else { 0 };
+    format!("position {position} of {place} {value}, outside {start}..{size}")
+}
+
+fn of_offset(bad: &BadIndex, previous: i64) -> String {
+    let BadIndex { list, position, value, size, .. } = *bad;
+    let fault = match value {
+        ..0 => "which is negative".into(),
+        _ if value < previous => format!("below the {previous} before it"),
+        _ if value as usize > size => format!("beyond the {size} entries that there are"),
+        _ if position == 0 && value != 0 => "but they must start at 0".into(),
+        _ => format!(
+            "but they must end at the index's length, {size}, and so have one entry more than \
+             there are bags"
+        ),
+    };
+    format!("position {position} of {list} is {value}, {fault}")
+}

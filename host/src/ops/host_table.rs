@@ -1,0 +1,242 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::HostOptions;
+use super::forms::Job;
+use super::select::Select;
+use crate::engine::{Fetch, Operator};
+use crate::error::{Result, ensure, error, named};
+use crate::runtime::Allocation;
+use crate::runtime::queue::Pinned;
+use crate::tensor::{Address, Layout, RawView, Scratch, layout_of};
+use crate::{Device, Element, Indices, Stream, Tensor, TensorView, TensorViewMut, Workspace};
+
+const OPERATOR: Operator = Operator::HostSelect;
+
+/// A table in host memory, whose rows a GPU reads in place: for tables larger than the card.
+///
+/// The memory is page-locked for the GPU of the stream that makes the table, and is never copied.
+/// With the CPU's stream nothing is locked, and [`select`](Self::select) is a plain gather.
+///
+/// Dropping a table waits for the streams that have used it, so its work may still be queued.
+///
+/// ```
+/// use gatherix::{HostOptions, HostTable, Stream, TensorView};
+///
+/// let stream = Stream::gpu_or_cpu()?;
+/// let table = HostTable::from_vec(&stream, vec![1, 2, 3, 4, 5, 6], &[3, 2])?;
+/// let index = TensorView::from_slice(&[2, 0, 2], &[3])?;
+///
+/// let rows = table.select(&stream, index, HostOptions::new())?;
+/// assert_eq!(rows.to_vec(&stream)?, [5, 6, 1, 2, 5, 6]);
+/// # Ok::<(), gatherix::Error>(())
+/// ```
+pub struct HostTable<T> {
+    /// The element whose coordinates are all 0, on the host.
+    address: Address,
+    layout: Layout,
+    /// Shared with the tables that were narrowed from this one.
+    memory: Arc<Memory<T>>,
+}
+
+struct Memory<T> {
+    /// The device that it is locked for.
+    device: Device,
+    /// With the distance from an address on the host to the GPU's. `None` if nothing is locked.
+    locked: Option<(Arc<Allocation>, u64)>,
+    /// The elements, if they are ours and not locked.
+    _unlocked: Vec<T>,
+    is_borrowed: bool,
+}
+
+impl<T: Element> HostTable<T> {
+    /// A table of zeros in memory that the driver allocates, to fill through
+    /// [`view_mut`](Self::view_mut).
+    pub fn zeros(stream: &Stream, shape: &[usize]) -> Result<Self> {
+        named("HostTable::zeros", || {
+            let layout = Layout::contiguous(shape, size_of::<T>())?;
+            let Some(queue) = stream.queue().filter(|_| layout.bytes() > 0) else {
+                return Self::from_vec(stream, crate::tensor::zeroed_vec(layout.len())?, shape);
+            };
+            let pinned = queue.allocate_pinned(layout.bytes())?;
+            let view = RawView::foreign(Device::Cpu, pinned.host.cast::<T>(), layout)?;
+            // SAFETY: the memory is new, and that large.
+            unsafe { pinned.host.write_bytes(0, layout.bytes()) };
+            Ok(Self::assemble(stream, view, Some(pinned), Some(Vec::new())))
+        })
+    }
+
+    /// A table that takes `data`, in row-major order, and locks it where it is.
+    pub fn from_vec(stream: &Stream, mut data: Vec<T>, shape: &[usize]) -> Result<Self> {
+        named("HostTable::from_vec", || {
+            let view = RawView::on_cpu(data.as_mut_ptr(), layout_of(&data, shape)?);
+            // SAFETY: the table keeps `data` until it has unlocked it.
+            Ok(Self::assemble(stream, view, unsafe { lock(stream, &view) }?, Some(data)))
+        })
+    }
+
+    /// A table of the caller's memory on the CPU, with any strides. What is not page-locked yet is
+    /// locked until the last table that covers it is dropped, gaps between its elements included.
+    ///
+    /// # Safety
+    ///
+    /// The memory must outlive this table, those narrowed from it, and every graph that uses one.
+    /// So must any lock that another library holds on it. Nothing may write it while it is being
+    /// selected from or is borrowed through [`view`](Self::view).
+    pub unsafe fn from_view<'a>(
+        stream: &Stream,
+        view: impl Into<TensorView<'a, T>>,
+    ) -> Result<Self> {
+        named("HostTable::from_view", || {
+            let view = view.into().raw;
+            let device = view.device;
+            ensure!(device == Device::Cpu, Device, "the table is on {device}, not in host memory");
+            // SAFETY: passed on to the caller.
+            Ok(Self::assemble(stream, view, unsafe { lock(stream, &view) }?, None))
+        })
+    }
+
+    /// `owned` is `None` for the caller's memory.
+    fn assemble(
+        stream: &Stream,
+        view: RawView,
+        lock: Option<Pinned>,
+        owned: Option<Vec<T>>,
+    ) -> Self {
+        let (is_borrowed, mut data) = (owned.is_none(), owned.unwrap_or_default());
+        let locked = lock.zip(stream.gpu()).map(|(Pinned { host, device, guard }, gpu)| {
+            // A graph may outlive the table, so the elements go with the lock, and behind it.
+            let pin = Box::new((guard, std::mem::take(&mut data)));
+            (Allocation::on_host(gpu, device, pin), device.wrapping_sub(host.addr() as u64))
+        });
+        let memory = Memory { device: stream.device(), locked, _unlocked: data, is_borrowed };
+        Self { address: view.address, layout: view.layout, memory: Arc::new(memory) }
+    }
+
+    /// The length of each dimension.
+    pub fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// The table of the `len` entries from `start` along `dim`. It shares this one's memory and lock.
+    pub fn narrow(&self, dim: isize, start: usize, len: usize) -> Result<Self> {
+        let RawView { address, layout, .. } = self.view().narrow(dim, start, len)?.raw;
+        Ok(Self { address, layout, memory: Arc::clone(&self.memory) })
+    }
+
+    /// Borrows the elements, as a view on the CPU.
+    pub fn view(&self) -> TensorView<'_, T> {
+        TensorView { raw: RawView::on_cpu(self.address.0, self.layout), borrow: PhantomData }
+    }
+
+    /// Borrows the elements for writing on the CPU, after waiting for the streams that have used
+    /// them. The table must own its memory, and share it with no narrowed table.
+    pub fn view_mut(&mut self) -> Result<TensorViewMut<'_, T>> {
+        named("HostTable::view_mut", || {
+            let memory = Arc::get_mut(&mut self.memory)
+                .ok_or_else(|| error!(Overlap, "another table shares this one's memory"))?;
+            ensure!(!memory.is_borrowed, Overlap, "the table's memory belongs to its caller");
+            memory.locked.iter().try_for_each(|(allocation, _)| allocation.wait())
+        })?;
+        Ok(TensorViewMut { raw: self.view().raw, borrow: PhantomData })
+    }
+
+    /// The rows that `index` names, on the stream's device.
+    ///
+    /// A GPU sorts the index, reads each distinct row once and in order, and copies it to its
+    /// duplicates in its own memory. The index, or its plan, may be on the CPU instead: it is then
+    /// copied during the call, which does not wait but cannot be part of a graph. Entries and rows
+    /// must number under 2^32.
+    pub fn select<'a>(
+        &'a self,
+        stream: &'a Stream,
+        index: impl Into<Indices<'a>>,
+        options: HostOptions<T>,
+    ) -> Result<Tensor<T>> {
+        named(OPERATOR.name(), || self.job(stream, index.into(), options)?.into_new(stream))
+    }
+
+    /// [`select`](Self::select) into `out`, which may have any strides but must overlap nothing.
+    pub fn select_into<'a>(
+        &'a self,
+        stream: &'a Stream,
+        index: impl Into<Indices<'a>>,
+        out: impl Into<TensorViewMut<'a, T>>,
+        workspace: Workspace,
+        options: HostOptions<T>,
+    ) -> Result<()> {
+        named(OPERATOR.name(), || {
+            self.job(stream, index.into(), options)?.lent(stream, &out.into().raw, workspace)
+        })
+    }
+
+    /// The bytes of [`Workspace`] that [`select_into`](Self::select_into) needs.
+    pub fn select_workspace<'a>(
+        &'a self,
+        stream: &'a Stream,
+        index: impl Into<Indices<'a>>,
+        options: HostOptions<T>,
+    ) -> Result<usize> {
+        named(OPERATOR.name(), || Ok(self.job(stream, index.into(), options)?.workspace))
+    }
+
+    fn job<'a>(
+        &'a self,
+        stream: &'a Stream,
+        index: Indices<'a>,
+        HostOptions { gather, max_blocks }: HostOptions<T>,
+    ) -> Result<Job<impl FnOnce(&RawView, Scratch) -> Result<()> + 'a>> {
+        ensure!(max_blocks != Some(0), Argument, "max_blocks is 0, but it takes a block to gather");
+        let on_cpu = Select::new(self.view().raw, 0, index, None)?;
+        let fetch = Fetch { table: self.as_seen_from(stream.device())?, index, max_blocks };
+        fetch.route().check_sortable()?;
+        let workspace = match stream.gpu() {
+            Some(_) => fetch.workspace(stream, gather.call(OPERATOR).bounds)?,
+            None => 0,
+        };
+        let result = self.layout.resized(0, index.len())?;
+        Ok(Job::new(result, workspace, move |out, scratch| match stream.gpu() {
+            Some(_) => gather.call(OPERATOR).fetch(stream, &fetch, out, scratch),
+            None => on_cpu.run(stream, gather.call(OPERATOR), out),
+        }))
+    }
+
+    fn as_seen_from(&self, device: Device) -> Result<RawView<'_>> {
+        if device == Device::Cpu {
+            return Ok(self.view().raw);
+        }
+        let own = self.memory.device;
+        ensure!(
+            device == own,
+            Device,
+            "the table was made for {own}, but the stream is on {device}"
+        );
+        let (allocation, distance) =
+            self.memory.locked.as_ref().map(|(it, far)| (it, *far)).unzip();
+        let address = Address::on_gpu(self.address.bits().wrapping_add(distance.unwrap_or(0)));
+        Ok(RawView { address, layout: self.layout, device, allocation })
+    }
+}
+
+/// Locks the span of `view`, which is on the CPU, if it has one and the stream is a GPU's.
+///
+/// # Safety
+///
+/// The memory must outlive the lock.
+unsafe fn lock(stream: &Stream, view: &RawView) -> Result<Option<Pinned>> {
+    let span = view.span();
+    let (lowest, bytes) = (view.address.0.with_addr(span.start as usize), span.end - span.start);
+    let queue = stream.queue().filter(|_| bytes > 0);
+    // SAFETY: passed on to the caller.
+    queue.map(|queue| unsafe { queue.pin(lowest, bytes as usize) }).transpose()
+}
+
+impl<T: Element> fmt::Debug for HostTable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HostTable")
+            .field("shape", &self.shape())
+            .field("device", &self.memory.device)
+            .finish_non_exhaustive()
+    }
+}
