@@ -17,7 +17,7 @@ const FEATURES: usize = 128;
 const BATCH_NODES: usize = 4096;
 
 /// Enough to keep the bus busy; the rest of the GPU is the trainer's.
-const LOADER_BLOCKS: usize = 16;
+const LOADER_BLOCKS: usize = 32;
 
 fn main() -> Result<()> {
     let mut rng = Rng::with_seed(0);

@@ -117,6 +117,18 @@ pub(crate) fn named<T>(operator: &'static str, body: impl FnOnce() -> Result<T>)
     body().map_err(|error| error.during(operator))
 }
 
+/// Runs `next` even after a bad index, which a GPU would report only later, so that both devices
+/// leave the same output.
+pub(crate) fn and_then(first: Result<()>, next: impl FnOnce() -> Result<()>) -> Result<()> {
+    match &first {
+        Err(error) if error.kind() != ErrorKind::Index => first,
+        _ => {
+            let next = next();
+            first.and(next)
+        }
+    }
+}
+
 /// An [`Error`] of the given [`ErrorKind`], with a formatted message.
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {

@@ -18,6 +18,9 @@
 //! | [`padded_index_select`] | `table[col[index]]`, with -1 as padding |
 //! | [`index_add`] | slices added to a tensor, in a fixed order |
 //! | [`sparse_scatter_add`] | the same for the first entries of an index |
+//! | [`index_reduce`] | the sum, mean, min, max or product of each group of slices |
+//! | [`segment_reduce`] | the same for groups that offsets bound |
+//! | [`embedding_bag`] | a gather and a segment reduction in one pass, with weights |
 //! | [`index_copy`] | slices written to a tensor; the last duplicate wins |
 //!
 //! Each has its gradient in a `_backward` operator. An [`IndexPlan`] can stand for an index that is
@@ -60,7 +63,8 @@ pub use half::{bf16, f16};
 pub use ops::*;
 pub use runtime::{Device, Graph, Stream};
 pub use tensor::{
-    Element, IndexElement, Indices, MAX_RANK, Number, Tensor, TensorView, TensorViewMut, Workspace,
+    Element, Float, IndexElement, Indices, MAX_RANK, Number, Tensor, TensorView, TensorViewMut,
+    Workspace,
 };
 
 /// What gatherix's own tests need to stand in for the driver. It may change in any release.

@@ -1,7 +1,7 @@
 //! Small tools for the threads of a block.
 
 use crate::arch::{self, Byte, Half, Quad, Shared, Word};
-use crate::params::{BLOCK_THREADS, Divisor, SmallDivisor};
+use crate::params::{BLOCK_THREADS, Divisor, OutList, SmallDivisor};
 
 /// Threads in a warp.
 pub(crate) const WARP: u32 = 32;
@@ -36,6 +36,17 @@ pub(crate) use unrolled;
 #[inline(always)]
 pub(crate) fn offset(base: u64, steps: u64, stride: i64) -> u64 {
     base.wrapping_add(steps.wrapping_mul(stride as u64))
+}
+
+impl OutList {
+    /// # Safety
+    ///
+    /// The list must have an element `at`, of the size of `value`.
+    #[inline(always)]
+    pub(crate) unsafe fn set(self, at: u64, value: impl Word) {
+        // SAFETY: passed on to the caller.
+        unsafe { value.store(offset(self.address, at, self.stride)) }
+    }
 }
 
 impl Divisor {

@@ -8,7 +8,10 @@ use crate::{
     arch::{self, Byte, F32, F64, Half, I32, I64, Quad},
     gather::{self, TILE_SHARED_BYTES},
     padding::{self, BIN_SHARED_BYTES, PLACE_SHARED_BYTES},
-    reduce::{self, BF16, F16, LEAVES_SHARED_BYTES},
+    reduce::{
+        self, Add, BF16, Extreme, F16, LEAVES_SHARED_BYTES as LEAVES, Multiply,
+        WEIGHTED_SHARED_BYTES as WEIGHTED, join, leaves,
+    },
     sort::{self, COUNT_SHARED_BYTES, UNIQUE_SHARED_BYTES, sort_shared_bytes},
 };
 
@@ -113,10 +116,12 @@ catalog! {
     sort_pass_12(SortParams, shared = sort_shared_bytes(12)) => sort::pass::<12>;
     sort_block_4(SortParams, shared = sort_shared_bytes(4)) => sort::block::<4>;
     sort_block_16(SortParams, shared = sort_shared_bytes(16)) => sort::block::<16>;
+    expand_offsets(ExpandParams, shared = 0) => sort::expand;
 
     plan_repeat_error(PlanParams, shared = 0) => sort::repeat_error;
     mark_winners(PlanParams, shared = 0) => sort::winners;
     mark_firsts(PlanParams, shared = 0) => sort::firsts;
+    group_sizes(PlanParams, shared = 0) => sort::group_sizes;
     unique_count(PlanParams, shared = UNIQUE_SHARED_BYTES) => sort::unique_count;
     unique_fill(PlanParams, shared = UNIQUE_SHARED_BYTES) => sort::unique_fill;
 
@@ -124,26 +129,75 @@ catalog! {
     place_bins(PaddingParams, shared = PLACE_SHARED_BYTES) => padding::place_bins;
     pad_rows(PaddingParams, shared = 0) => padding::pad_rows;
 
-    leaves_f16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F16, Half>;
-    leaves_bf16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<BF16, Half>;
-    leaves_f32(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F32, u32>;
-    leaves_f64(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F64, u64>;
-    leaves_i32(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<I32, u32>;
-    leaves_i64(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<I64, u64>;
+    sum_f16(ReduceParams, shared = LEAVES) => leaves::<F16, Half, Add, false>;
+    sum_bf16(ReduceParams, shared = LEAVES) => leaves::<BF16, Half, Add, false>;
+    sum_f32(ReduceParams, shared = LEAVES) => leaves::<F32, u32, Add, false>;
+    sum_f64(ReduceParams, shared = LEAVES) => leaves::<F64, u64, Add, false>;
+    sum_i32(ReduceParams, shared = LEAVES) => leaves::<I32, u32, Add, false>;
+    sum_i64(ReduceParams, shared = LEAVES) => leaves::<I64, u64, Add, false>;
 
-    leaves_f16_16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F16, Quad>;
-    leaves_bf16_16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<BF16, Quad>;
-    leaves_f32_16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F32, Quad>;
-    leaves_f64_16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<F64, Quad>;
-    leaves_i32_16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<I32, Quad>;
-    leaves_i64_16(ReduceParams, shared = LEAVES_SHARED_BYTES) => reduce::leaves::<I64, Quad>;
+    sum_f16_16(ReduceParams, shared = LEAVES) => leaves::<F16, Quad, Add, false>;
+    sum_bf16_16(ReduceParams, shared = LEAVES) => leaves::<BF16, Quad, Add, false>;
+    sum_f32_16(ReduceParams, shared = LEAVES) => leaves::<F32, Quad, Add, false>;
+    sum_f64_16(ReduceParams, shared = LEAVES) => leaves::<F64, Quad, Add, false>;
+    sum_i32_16(ReduceParams, shared = LEAVES) => leaves::<I32, Quad, Add, false>;
+    sum_i64_16(ReduceParams, shared = LEAVES) => leaves::<I64, Quad, Add, false>;
 
-    join_f16(ReduceParams, shared = 0) => reduce::join::<F16>;
-    join_bf16(ReduceParams, shared = 0) => reduce::join::<BF16>;
-    join_f32(ReduceParams, shared = 0) => reduce::join::<F32>;
-    join_f64(ReduceParams, shared = 0) => reduce::join::<F64>;
-    join_i32(ReduceParams, shared = 0) => reduce::join::<I32>;
-    join_i64(ReduceParams, shared = 0) => reduce::join::<I64>;
+    weighted_f16(ReduceParams, shared = WEIGHTED) => leaves::<F16, Half, Add, true>;
+    weighted_bf16(ReduceParams, shared = WEIGHTED) => leaves::<BF16, Half, Add, true>;
+    weighted_f32(ReduceParams, shared = WEIGHTED) => leaves::<F32, u32, Add, true>;
+    weighted_f64(ReduceParams, shared = WEIGHTED) => leaves::<F64, u64, Add, true>;
+    weighted_i32(ReduceParams, shared = WEIGHTED) => leaves::<I32, u32, Add, true>;
+    weighted_i64(ReduceParams, shared = WEIGHTED) => leaves::<I64, u64, Add, true>;
+
+    weighted_f16_16(ReduceParams, shared = WEIGHTED) => leaves::<F16, Quad, Add, true>;
+    weighted_bf16_16(ReduceParams, shared = WEIGHTED) => leaves::<BF16, Quad, Add, true>;
+    weighted_f32_16(ReduceParams, shared = WEIGHTED) => leaves::<F32, Quad, Add, true>;
+    weighted_f64_16(ReduceParams, shared = WEIGHTED) => leaves::<F64, Quad, Add, true>;
+
+    product_f16(ReduceParams, shared = LEAVES) => leaves::<F16, Half, Multiply, false>;
+    product_bf16(ReduceParams, shared = LEAVES) => leaves::<BF16, Half, Multiply, false>;
+    product_f32(ReduceParams, shared = LEAVES) => leaves::<F32, u32, Multiply, false>;
+    product_f64(ReduceParams, shared = LEAVES) => leaves::<F64, u64, Multiply, false>;
+    product_i32(ReduceParams, shared = LEAVES) => leaves::<I32, u32, Multiply, false>;
+    product_i64(ReduceParams, shared = LEAVES) => leaves::<I64, u64, Multiply, false>;
+
+    extreme_f16(ReduceParams, shared = LEAVES) => leaves::<F16, Half, Extreme, false>;
+    extreme_bf16(ReduceParams, shared = LEAVES) => leaves::<BF16, Half, Extreme, false>;
+    extreme_f32(ReduceParams, shared = LEAVES) => leaves::<F32, u32, Extreme, false>;
+    extreme_f64(ReduceParams, shared = LEAVES) => leaves::<F64, u64, Extreme, false>;
+    extreme_i32(ReduceParams, shared = LEAVES) => leaves::<I32, u32, Extreme, false>;
+    extreme_i64(ReduceParams, shared = LEAVES) => leaves::<I64, u64, Extreme, false>;
+
+    extreme_f16_16(ReduceParams, shared = LEAVES) => leaves::<F16, Quad, Extreme, false>;
+    extreme_bf16_16(ReduceParams, shared = LEAVES) => leaves::<BF16, Quad, Extreme, false>;
+    extreme_f32_16(ReduceParams, shared = LEAVES) => leaves::<F32, Quad, Extreme, false>;
+    extreme_f64_16(ReduceParams, shared = LEAVES) => leaves::<F64, Quad, Extreme, false>;
+    extreme_i32_16(ReduceParams, shared = LEAVES) => leaves::<I32, Quad, Extreme, false>;
+    extreme_i64_16(ReduceParams, shared = LEAVES) => leaves::<I64, Quad, Extreme, false>;
+
+    join_sum_f16(ReduceParams, shared = 0) => join::<F16, Add>;
+    join_sum_bf16(ReduceParams, shared = 0) => join::<BF16, Add>;
+    join_sum_f32(ReduceParams, shared = 0) => join::<F32, Add>;
+    join_sum_f64(ReduceParams, shared = 0) => join::<F64, Add>;
+    join_sum_i32(ReduceParams, shared = 0) => join::<I32, Add>;
+    join_sum_i64(ReduceParams, shared = 0) => join::<I64, Add>;
+
+    join_product_f16(ReduceParams, shared = 0) => join::<F16, Multiply>;
+    join_product_bf16(ReduceParams, shared = 0) => join::<BF16, Multiply>;
+    join_product_f32(ReduceParams, shared = 0) => join::<F32, Multiply>;
+    join_product_f64(ReduceParams, shared = 0) => join::<F64, Multiply>;
+    join_product_i32(ReduceParams, shared = 0) => join::<I32, Multiply>;
+    join_product_i64(ReduceParams, shared = 0) => join::<I64, Multiply>;
+
+    join_extreme_f16(ReduceParams, shared = 0) => join::<F16, Extreme>;
+    join_extreme_bf16(ReduceParams, shared = 0) => join::<BF16, Extreme>;
+    join_extreme_f32(ReduceParams, shared = 0) => join::<F32, Extreme>;
+    join_extreme_f64(ReduceParams, shared = 0) => join::<F64, Extreme>;
+    join_extreme_i32(ReduceParams, shared = 0) => join::<I32, Extreme>;
+    join_extreme_i64(ReduceParams, shared = 0) => join::<I64, Extreme>;
+
+    blank(BlankParams, shared = 0) => reduce::blank;
 
     copy_last_1(ReduceParams, shared = 0) => reduce::copy_last::<Byte>;
     copy_last_2(ReduceParams, shared = 0) => reduce::copy_last::<Half>;
@@ -156,10 +210,20 @@ catalog! {
     add_atomic_i32(DirectParams, shared = 0) => reduce::add_atomic::<I32>;
     add_atomic_i64(DirectParams, shared = 0) => reduce::add_atomic::<I64>;
 
-    weigh_f16(DirectParams, shared = 0) => reduce::weigh::<F16>;
-    weigh_bf16(DirectParams, shared = 0) => reduce::weigh::<BF16>;
-    weigh_f32(DirectParams, shared = 0) => reduce::weigh::<F32>;
-    weigh_f64(DirectParams, shared = 0) => reduce::weigh::<F64>;
-    weigh_i32(DirectParams, shared = 0) => reduce::weigh::<I32>;
-    weigh_i64(DirectParams, shared = 0) => reduce::weigh::<I64>;
+    weigh_f16(DirectParams, shared = 0) => reduce::weigh::<F16, Half>;
+    weigh_bf16(DirectParams, shared = 0) => reduce::weigh::<BF16, Half>;
+    weigh_f32(DirectParams, shared = 0) => reduce::weigh::<F32, u32>;
+    weigh_f64(DirectParams, shared = 0) => reduce::weigh::<F64, u64>;
+    weigh_i32(DirectParams, shared = 0) => reduce::weigh::<I32, u32>;
+    weigh_i64(DirectParams, shared = 0) => reduce::weigh::<I64, u64>;
+
+    weigh_f16_16(DirectParams, shared = 0) => reduce::weigh::<F16, Quad>;
+    weigh_bf16_16(DirectParams, shared = 0) => reduce::weigh::<BF16, Quad>;
+    weigh_f32_16(DirectParams, shared = 0) => reduce::weigh::<F32, Quad>;
+    weigh_f64_16(DirectParams, shared = 0) => reduce::weigh::<F64, Quad>;
+
+    dot_f16(DirectParams, shared = 0) => reduce::dot::<F16>;
+    dot_bf16(DirectParams, shared = 0) => reduce::dot::<BF16>;
+    dot_f32(DirectParams, shared = 0) => reduce::dot::<F32>;
+    dot_f64(DirectParams, shared = 0) => reduce::dot::<F64>;
 }

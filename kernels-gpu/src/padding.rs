@@ -18,9 +18,7 @@ use core::num::NonZero;
 use crate::arch::{self, Byte, Params, Shared, Word};
 use crate::block::{SCAN_SHARED_BYTES, bisect, exclusive_sum, offset, unrolled};
 use crate::lookup::{Checked, Found, Row};
-use crate::params::{
-    BIN_DEPTH, BLOCK_THREADS, Bin, ListName, MAX_SLOTS, OutList, PAD_DEPTH, PaddingParams,
-};
+use crate::params::{BIN_DEPTH, BLOCK_THREADS, Bin, ListName, MAX_SLOTS, PAD_DEPTH, PaddingParams};
 
 /// The size and the length of as many bins as there are threads.
 pub(crate) const BIN_SHARED_BYTES: usize = 2 * 4 * BLOCK_THREADS as usize;
@@ -33,14 +31,6 @@ macro_rules! bin {
     ($params:ident[$bin:expr].$field:ident) => {
         offset($params.bins, $bin, size_of::<Bin>() as i64) + offset_of!(Bin, $field) as u64
     };
-}
-
-impl OutList {
-    #[inline(always)]
-    unsafe fn set(self, at: u64, value: impl Word) {
-        // SAFETY: the caller names an element of the list, and has its type.
-        unsafe { value.store(offset(self.address, at, self.stride)) }
-    }
 }
 
 #[inline(always)]

@@ -53,7 +53,8 @@ impl Reporter {
         }
     }
 
-    /// Writes a plan's `verdict`, and reports its first bad entry if there is `any_bad`.
+    /// Writes a plan's `verdict`, and reports its first bad entry if there is `any_bad`. With
+    /// a `verdict` of 0 it does neither.
     ///
     /// # Safety
     ///
@@ -63,6 +64,9 @@ impl Reporter {
     pub(crate) unsafe fn give_verdict(&self, lookup: &Lookup, any_bad: bool, verdict: u64) {
         // SAFETY: passed on to the caller. The search's barriers order the two writes.
         unsafe {
+            if verdict == 0 {
+                return;
+            }
             if arch::thread_id() == 0 {
                 0u64.store(verdict + field!(published));
             }

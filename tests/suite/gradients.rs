@@ -9,6 +9,8 @@ tests! {
         of_the_gathers,
         of_the_additions,
         of_index_copy,
+        of_the_grouped_reductions,
+        of_embedding_bag,
     ]
 }
 
@@ -106,6 +108,60 @@ fn of_index_copy(on: &On) -> Result<()> {
     });
     check(on, &[2, 3], &|target| overwrite(target, &source), &|grad| {
         index_copy_target_backward(on, grad, 1, &index, options)
+    });
+    Ok(())
+}
+
+/// `x` is where [`check`] takes the derivative, and `arg` that of its min or max.
+fn saved<'a>(
+    how: Reduction,
+    x: &'a Tensor<f64>,
+    arg: &'a Result<(Tensor<f64>, Tensor<i64>)>,
+) -> Saved<'a, f64> {
+    match how {
+        Reduction::Sum => Saved::Sum,
+        Reduction::Mean => Saved::Mean,
+        Reduction::Prod => Saved::Source(x.view()),
+        _ => Saved::Arg(arg.as_ref().unwrap().1.view()),
+    }
+}
+
+const BAG_MODES: [Reduction; 4] = [Reduction::Sum, Reduction::Mean, Reduction::Min, Reduction::Max];
+
+fn of_the_grouped_reductions(on: &On) -> Result<()> {
+    let (index, offsets, x) =
+        (on.list(&[2, 0, 2, 9, 2]), on.list(&[1, 1, 4, 5]), noise(on, &[2, 5], 1));
+    let (skipping, along) =
+        (ScatterOptions::new().bounds(Bounds::Fill), SegmentOptions::new().dim(1));
+    for how in BAG_MODES.into_iter().chain([Reduction::Prod]) {
+        let arg = index_reduce_with_arg(on, &x, 1, &index, 3, how, skipping);
+        check(on, x.shape(), &|x| index_reduce(on, x, 1, &index, 3, how, skipping), &|grad| {
+            index_reduce_backward(on, grad, 1, &index, saved(how, &x, &arg), skipping)
+        });
+        let arg = segment_reduce_with_arg(on, &x, &offsets, how, along);
+        check(on, x.shape(), &|x| segment_reduce(on, x, &offsets, how, along), &|grad| {
+            segment_reduce_backward(on, grad, &offsets, 5, saved(how, &x, &arg), along)
+        });
+    }
+    Ok(())
+}
+
+fn of_embedding_bag(on: &On) -> Result<()> {
+    let (index, offsets, x) =
+        (on.list(&[2, 0, 2, 9, 3, 2]), on.list(&[0, 3, 3, 6]), noise(on, &[4, 2], 1));
+    let (plain, weights) = (BagOptions::new().bounds(Bounds::Fill), noise(on, &[6], 3));
+    let modes = BAG_MODES.map(|how| (how, plain)).into_iter();
+    for (how, options) in modes.chain([(Reduction::Sum, plain.weights(&weights))]) {
+        let arg = embedding_bag_with_arg(on, &x, &index, &offsets, how, options);
+        check(on, x.shape(), &|x| embedding_bag(on, x, &index, &offsets, how, options), &|grad| {
+            embedding_bag_backward(on, grad, &index, &offsets, 4, saved(how, &x, &arg), options)
+        });
+    }
+    let forward = |weights: &Tensor<f64>| {
+        embedding_bag(on, &x, &index, &offsets, Reduction::Sum, plain.weights(weights))
+    };
+    check(on, &[6], &forward, &|grad| {
+        embedding_bag_weights_backward(on, grad, &x, &index, &offsets, plain)
     });
     Ok(())
 }

@@ -73,7 +73,7 @@ fn select_case<T: Element>(mut case: Case) -> Result<()> {
     let options = plain().bounds(case.bounds).fill(fill).max_blocks(case.rng.usize(1..4));
     let mut out = case.operand(&with(&shape, 0, count), Strides::Distinct);
     let bytes = table.select_workspace(on, index, options)?;
-    let mut scratch = case.operand(&[bytes], Strides::Contiguous);
+    let mut scratch = case.scratch(bytes);
     let workspace = Workspace::new(scratch.view_mut());
     let call = table.select_into(on, index, out.view_mut(), workspace, options);
     let expected = model::select(&view.to_vec(&Stream::cpu())?, &shape, 0, &choices, fill);

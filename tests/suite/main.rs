@@ -6,6 +6,8 @@ mod bad_indices;
 mod cases;
 mod differential;
 mod gradients;
+mod grouped_cases;
+mod grouped_differential;
 mod host_tables;
 mod index_plans;
 mod interop;
@@ -42,6 +44,8 @@ const MODULES: &[&[Test]] = &[
     process::TESTS,
     streams::TESTS,
     gradients::TESTS,
+    grouped_cases::TESTS,
+    grouped_differential::TESTS,
     host_tables::TESTS,
     index_plans::TESTS,
     padding::TESTS,

@@ -113,7 +113,7 @@ fn padding_case(mut case: Case) -> Result<()> {
     let mut outs: [Operand<i64>; 5] =
         lists(&expected).map(|list| case.operand(&[list.len()], Strides::Distinct));
     let bytes = padded_index_workspace(on, &rowptr, &binptr, PaddingOptions::new())?;
-    let mut scratch = case.operand(&[bytes], Strides::Contiguous);
+    let mut scratch = case.scratch(bytes);
     let [index, rows, size, length, offset] = outs.each_mut().map(Operand::view_mut);
     let out = PaddedIndex { index, mask: mask.view_mut(), rows, size, length, offset };
     let workspace = Workspace::new(scratch.view_mut());

@@ -2,25 +2,11 @@
 
 use gatherix::*;
 
-use crate::support::case::{Case, with};
+use crate::support::case::{Case, for_each_number, with};
 use crate::support::model::{self, Bad, Choice, ordered_sum, sum_of, sums};
 use crate::support::numbers::Summable;
 use crate::support::random::{self, Index, Operand, Strides};
 use crate::support::{On, tests};
-
-/// Runs the generic `$case` with every type that can be summed.
-macro_rules! for_each_number {
-    ($case:ident, $on:expr, $cases:expr) => {
-        for seed in (random::seed() << 32..).step_by(6).take($cases) {
-            $case::<f16>(Case::new($on, seed))?;
-            $case::<bf16>(Case::new($on, seed + 1))?;
-            $case::<f32>(Case::new($on, seed + 2))?;
-            $case::<f64>(Case::new($on, seed + 3))?;
-            $case::<i32>(Case::new($on, seed + 4))?;
-            $case::<i64>(Case::new($on, seed + 5))?;
-        }
-    };
-}
 
 tests! {
     ALL: [
@@ -134,11 +120,6 @@ impl<T: Summable> Factors<T> {
     }
 }
 
-/// Exactly `bytes`, full of noise, at an odd address.
-fn workspace(case: &mut Case, bytes: usize) -> Operand<u8> {
-    case.operand(&[bytes], Strides::Contiguous)
-}
-
 fn index_add_case<T: Summable>(mut case: Case) -> Result<()> {
     let it = Setting::new(&mut case);
     let source = case.numbers::<T>(&it.source_shape(), Strides::Any);
@@ -162,7 +143,7 @@ fn index_add_case<T: Summable>(mut case: Case) -> Result<()> {
     } else {
         let bytes =
             index_add_workspace(on, target.view(), dim, it.index(), source.view(), options)?;
-        let mut scratch = workspace(&mut case, bytes);
+        let mut scratch = case.scratch(bytes);
         index_add_into(
             on,
             target.view_mut(),
@@ -234,7 +215,7 @@ fn index_add_gradients_case<T: Summable>(mut case: Case) -> Result<()> {
         source.view(),
         options,
     )?;
-    let mut scratch = workspace(&mut case, bytes);
+    let mut scratch = case.scratch(bytes);
     let scratch = Workspace::new(scratch.view_mut());
     let call = index_add_scale_backward_into(
         on,
@@ -268,7 +249,7 @@ fn gather_gradient_case<T: Summable>(mut case: Case) -> Result<()> {
             size,
             options,
         )?;
-        let mut scratch = workspace(&mut case, bytes);
+        let mut scratch = case.scratch(bytes);
         let scratch = Workspace::new(scratch.view_mut());
         padded_index_select_backward_into(
             on,
@@ -283,7 +264,7 @@ fn gather_gradient_case<T: Summable>(mut case: Case) -> Result<()> {
     } else {
         let bytes =
             index_select_backward_workspace(on, grad.view(), dim, it.index(), size, options)?;
-        let mut scratch = workspace(&mut case, bytes);
+        let mut scratch = case.scratch(bytes);
         let scratch = Workspace::new(scratch.view_mut());
         index_select_backward_into(
             on,
@@ -322,10 +303,8 @@ fn index_copy_gradients_case<T: Summable>(mut case: Case) -> Result<()> {
         winners[*last] = it.bad().map_or(it.choices[*last], Err);
     }
     let mut out = case.operand(&it.source_shape(), Strides::Distinct);
-    let mut scratch = workspace(
-        &mut case,
-        index_copy_backward_workspace(on, grad.view(), dim, it.index(), options)?,
-    );
+    let mut scratch =
+        case.scratch(index_copy_backward_workspace(on, grad.view(), dim, it.index(), options)?);
     let call = index_copy_backward_into(
         on,
         grad.view(),
@@ -346,10 +325,13 @@ fn index_copy_gradients_case<T: Summable>(mut case: Case) -> Result<()> {
         (grad.values(), vec![T::zeroed(); it.source_shape().iter().product()]);
     it.copy(&mut expected, &zeros);
     let mut out = case.operand(&it.shape, Strides::Distinct);
-    let mut scratch = workspace(
-        &mut case,
-        index_copy_target_backward_workspace(on, grad.view(), dim, it.index(), options)?,
-    );
+    let mut scratch = case.scratch(index_copy_target_backward_workspace(
+        on,
+        grad.view(),
+        dim,
+        it.index(),
+        options,
+    )?);
     let call = index_copy_target_backward_into(
         on,
         grad.view(),

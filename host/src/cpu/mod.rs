@@ -1,14 +1,18 @@
 //! The rayon path: plain code, which shares no loops with the kernels and is their reference.
 
+mod arithmetic;
 mod gather;
+mod gradients;
 mod lookup;
 mod padding;
 mod parallel;
 mod plan;
 mod reduce;
+mod strip;
 
 pub(crate) use gather::gather;
+pub(crate) use gradients::{dot, weigh};
 pub(crate) use padding::{bin_rows, pad_rows};
 pub(crate) use parallel::note_process;
-pub(crate) use plan::{build_plan, unique, winners};
-pub(crate) use reduce::{reduce, weigh};
+pub(crate) use plan::{build_plan, expand, read_plan, unique};
+pub(crate) use reduce::reduce;

@@ -5,15 +5,12 @@ use gatherix_kernels::params::{ErrorRecord, ListName, MAX_SLOTS};
 
 use super::lookup::{Entries, error_of, offsets_verdict};
 use super::parallel::any_of_pieces;
+use super::strip::item;
 use crate::engine::{Bins, Call, Padding};
 use crate::error::Result;
 use crate::tensor::{RawView, zeroed_vec};
 
 const TASK_SLOTS: usize = 1 << 15;
-
-fn element<T>(list: &RawView, at: usize) -> *mut T {
-    list.address.offset(at as isize * list.layout.byte_stride(0)).0.cast()
-}
 
 /// Writes all of `out`; after a bad entry, with zeros.
 ///
@@ -28,7 +25,7 @@ pub(crate) unsafe fn bin_rows(call: &Call, padding: &Padding, out: &Bins) -> Res
     // SAFETY: each position is within its list, and the rest is passed on to the caller.
     unsafe {
         for list in [&out.rows, &out.size, &out.length, &out.offset] {
-            (0..list.layout.len()).for_each(|at| *element(list, at) = 0i64);
+            (0..list.layout.len()).for_each(|at| *item(list, at) = 0i64);
         }
         error_of(call, 0, offsets_verdict(&padding.rowptr))?;
         error_of(call, 0, offsets_verdict(&padding.binptr))?;
@@ -37,22 +34,21 @@ pub(crate) unsafe fn bin_rows(call: &Call, padding: &Padding, out: &Bins) -> Res
         let degree = |row| rowptr.read(row + 1) - rowptr.read(row);
         let bin_of = |degree| limits.partition_point(|limit| *limit <= degree);
         for degree in (0..rows).map(degree) {
-            let (size, length) =
-                [&out.size, &out.length].map(|it| element(it, bin_of(degree))).into();
+            let (size, length) = [&out.size, &out.length].map(|it| item(it, bin_of(degree))).into();
             (*size, *length) = (*size + 1, degree.max(*length));
         }
         let (mut first_row, mut first_slot) = (0, 0i64);
         for (bin, next_row) in next_rows.iter_mut().enumerate() {
-            let [size, length]: [i64; 2] = [&out.size, &out.length].map(|it| *element(it, bin));
+            let [size, length]: [i64; 2] = [&out.size, &out.length].map(|it| *item(it, bin));
             *next_row = first_row;
             first_row += size as usize;
             first_slot =
                 first_slot.saturating_add(size.saturating_mul(length)).min(MAX_SLOTS as i64);
-            *element(&out.offset, bin + 1) = first_slot;
+            *item(&out.offset, bin + 1) = first_slot;
         }
         for row in 0..rows {
             let next_row = &mut next_rows[bin_of(degree(row))];
-            *element(&out.rows, *next_row) = row as i64;
+            *item(&out.rows, *next_row) = row as i64;
             *next_row += 1;
         }
     }
@@ -70,10 +66,10 @@ pub(crate) unsafe fn pad_rows(
 ) -> Result<()> {
     let (rowptr, bins) = (Entries::new(&padding.rowptr.list, 0), padding.binptr.groups());
     // SAFETY: the caller names an element of one of the lists in `out`.
-    let read = |list: &RawView, at| unsafe { *element::<i64>(list, at) } as usize;
+    let read = |list: &RawView, at| unsafe { *item::<i64>(list, at) } as usize;
     // SAFETY: the caller names a slot below the capacity, which no other task has.
     let write = |slot, edge: i64| unsafe {
-        (*element(index, slot), *element(mask, slot)) = (edge, u8::from(edge == -1));
+        (*item(index, slot), *item(mask, slot)) = (edge, u8::from(edge == -1));
     };
     let (total, capacity) = (read(&out.offset, bins), index.layout.len());
     let filled = if total <= capacity { total } else { 0 };

@@ -3,9 +3,9 @@
 use bytemuck::Zeroable;
 use gatherix_kernels::params::{ErrorRecord, NO_ROW};
 
-use super::lookup::{Lookup, Outcome, plan_error, verdict};
+use super::lookup::{Entries, Lookup, Outcome, offsets_verdict, plan_error, verdict};
 use super::parallel::{any_of_pieces, sort};
-use crate::engine::{Call, Plan, Route};
+use crate::engine::{Call, Expand, Needs, Plan, Reading, Route};
 use crate::error::Result;
 use crate::tensor::{Address, zeroed_vec};
 
@@ -24,31 +24,117 @@ pub(super) fn position_of(pair: u64) -> usize {
 /// # Safety
 ///
 /// The route and the plan must be on the CPU, and the plan writable and made for the route.
-pub(crate) unsafe fn build_plan(call: &Call, route: &Route, plan: &Plan) -> Result<()> {
-    let (lookup, keys, pairs) = (Lookup::new(route, call.bounds), plan.keys(), plan.pairs());
-    // SAFETY: the position is within the plan, and no other task has it.
-    let write = |position: usize, key: u32| unsafe {
-        { keys }.0.cast::<u32>().add(position).write(key);
-        { pairs }.0.cast::<u64>().add(position).write(u64::from(key) << 32 | position as u64);
-    };
+pub(crate) unsafe fn build_plan(
+    call: &Call,
+    route: &Route,
+    plan: &Plan,
+    needs: Needs,
+) -> Result<()> {
+    let lookup = Lookup::new(route, call.bounds);
     let any_bad = any_of_pieces(plan.len, TASK_ENTRIES, |positions| {
         positions.fold(false, |any_bad, position| {
-            // SAFETY: the position is within the index.
-            let outcome = unsafe { lookup.find(position) };
-            write(position, if let Outcome::Row(row) = outcome { row as u32 } else { NO_ROW });
-            any_bad || matches!(outcome, Outcome::Bad { .. })
+            // SAFETY: the position is within the index and the plan, and no other task has it.
+            unsafe {
+                let outcome = lookup.find(position);
+                set_key(
+                    plan,
+                    position,
+                    if let Outcome::Row(row) = outcome { row as u32 } else { NO_ROW },
+                );
+                any_bad || matches!(outcome, Outcome::Bad { .. })
+            }
         })
     });
-    // SAFETY: passed on to the caller. A plan starts with its verdict.
+    // SAFETY: passed on to the caller; every key is set.
     unsafe {
-        let found = if any_bad { verdict(route, call.bounds) } else { ErrorRecord::zeroed() };
-        plan.memory.address.0.cast::<ErrorRecord>().write(found);
-        plan_error(call, 0, plan)?;
+        set_verdict(
+            call,
+            plan,
+            if any_bad { verdict(route, call.bounds) } else { ErrorRecord::zeroed() },
+        )?;
+        sort_pairs(plan, needs);
     }
-    // No two pairs are equal, so any sort is a stable one by key.
-    // SAFETY: the pairs were just written, and nothing else refers to them.
-    sort(unsafe { std::slice::from_raw_parts_mut(pairs.0.cast(), plan.len) });
     Ok(())
+}
+
+/// Fills the plan of some offsets in. If it is bad, it has its verdict and nothing else.
+///
+/// # Safety
+///
+/// The operands must be on the CPU, and the plan writable and made for them.
+pub(crate) unsafe fn expand(
+    call: &Call,
+    &Expand { offsets, route, plan, needs, .. }: &Expand,
+) -> Result<()> {
+    let (ends, groups) = (Entries::new(&offsets.list, 0), offsets.groups());
+    let lookup = route
+        .filter(|route| route.can_skip(call.bounds))
+        .map(|route| Lookup::new(&route, call.bounds));
+    // SAFETY: passed on to the caller. Good offsets bound ranges of positions that do not overlap.
+    unsafe {
+        let of_index =
+            route.map(|route| verdict(&route, call.bounds)).filter(|found| found.published != 0);
+        let bad = set_verdict(call, &plan, of_index.unwrap_or_else(|| offsets_verdict(offsets)));
+        // A plan's keys no longer hold its bad value.
+        route
+            .and_then(|route| route.index.plan)
+            .iter()
+            .try_for_each(|plan| plan_error(call, 0, plan))?;
+        bad?;
+
+        let offset = |at: usize| (ends.read(at) as usize).min(plan.len);
+        let uncovered = (0..offset(0)).chain(offset(groups)..plan.len);
+        uncovered.for_each(|position| set_key(&plan, position, NO_ROW));
+        any_of_pieces(groups, TASK_ENTRIES.div_ceil(plan.len / groups.max(1) + 1), |groups| {
+            for group in groups {
+                for position in offset(group)..offset(group + 1) {
+                    let joins =
+                        lookup.is_none_or(|it| matches!(it.find(position), Outcome::Row(_)));
+                    set_key(&plan, position, if joins { group as u32 } else { NO_ROW });
+                }
+            }
+            false
+        });
+        sort_pairs(&plan, needs);
+    }
+    Ok(())
+}
+
+/// # Safety
+///
+/// The plan must be on the CPU and writable, and have this position.
+#[inline(always)]
+unsafe fn set_key(plan: &Plan, position: usize, key: u32) {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        plan.keys().0.cast::<u32>().add(position).write(key);
+        plan.pairs().0.cast::<u64>().add(position).write(u64::from(key) << 32 | position as u64);
+    }
+}
+
+/// Returns its error too.
+///
+/// # Safety
+///
+/// The plan must be on the CPU, and writable.
+unsafe fn set_verdict(call: &Call, plan: &Plan, found: ErrorRecord) -> Result<()> {
+    // SAFETY: a plan starts with its verdict.
+    unsafe {
+        plan.memory.address.0.cast::<ErrorRecord>().write(found);
+        plan_error(call, 0, plan)
+    }
+}
+
+/// No two pairs are equal, so any sort is a stable one by key.
+///
+/// # Safety
+///
+/// The plan must be on the CPU and writable, with every key set.
+unsafe fn sort_pairs(plan: &Plan, needs: Needs) {
+    if needs == Needs::Pairs {
+        // SAFETY: passed on to the caller.
+        sort(unsafe { std::slice::from_raw_parts_mut(plan.pairs().0.cast(), plan.len) });
+    }
 }
 
 /// The sorted pairs, or a bad plan's error.
@@ -71,14 +157,28 @@ pub(super) fn groups(pairs: &[u64]) -> impl Iterator<Item = &[u64]> {
 
 /// # Safety
 ///
-/// The plan must be on the CPU and built, and `out` have room for an `i64` for each entry.
-pub(crate) unsafe fn winners(call: &Call, plan: &Plan, out: Address) -> Result<()> {
-    let out = out.0.cast::<i64>();
-    // SAFETY: positions are below the plan's length.
+/// The plan must be on the CPU and built, and `out` have room for the list.
+pub(crate) unsafe fn read_plan(
+    call: &Call,
+    plan: &Plan,
+    what: Reading,
+    out: Address,
+) -> Result<()> {
+    // SAFETY: positions are below the plan's length, and keys below its size.
     unsafe {
-        (0..plan.len).for_each(|position| out.add(position).write(-1));
-        for last in groups(pairs(call, plan)?).filter_map(<[u64]>::last) {
-            out.add(position_of(*last)).write(key_of(*last).into());
+        match what {
+            Reading::Winners => {
+                let out = out.0.cast::<i64>();
+                (0..plan.len).for_each(|position| out.add(position).write(-1));
+                for last in groups(pairs(call, plan)?).filter_map(<[u64]>::last) {
+                    out.add(position_of(*last)).write(key_of(*last).into());
+                }
+            }
+            Reading::GroupSizes => {
+                for group in groups(pairs(call, plan)?) {
+                    out.0.cast::<u32>().add(key_of(group[0]) as usize).write(group.len() as u32);
+                }
+            }
         }
     }
     Ok(())

@@ -2,115 +2,65 @@
 
 use std::ops::Range;
 
-use gatherix_kernels::params::{LEAF, Steps};
-use half::{bf16, f16};
+use gatherix_kernels::params::LEAF;
 
-use super::lookup::{Lookup, Outcome, first_bad};
+use super::arithmetic::{Accumulator, Arithmetic, for_kind};
+use super::lookup::{Lookup, Outcome, plan_error};
 use super::parallel::{any_of_pieces, join};
 use super::plan::{build_plan, groups, key_of, pairs, position_of};
-use crate::engine::{Call, Columns, Combine, Factors, Plan, Reduce, Weigh};
+use super::strip::{STRIP, Strip, TASK_ELEMENTS, scaled};
+use crate::engine::{Call, Columns, Combine, Needs, Plan, Reduce, Share};
 use crate::error::Result;
 use crate::runtime::Stream;
-use crate::tensor::{Address, Arithmetic, NumberKind, Scratch};
-
-/// Columns whose sums are held at once.
-const STRIP: usize = 64;
-
-/// The elements that one task takes.
-const TASK_ELEMENTS: usize = 1 << 16;
-
-macro_rules! for_kind {
-    ($kind:expr, $function:ident) => {
-        match $kind {
-            NumberKind::F16 => $function::<f16>,
-            NumberKind::BF16 => $function::<bf16>,
-            NumberKind::F32 => $function::<f32>,
-            NumberKind::F64 => $function::<f64>,
-            NumberKind::I32 => $function::<i32>,
-            NumberKind::I64 => $function::<i64>,
-        }
-    };
-}
+use crate::tensor::Scratch;
 
 /// # Safety
 ///
-/// The operands must be on the CPU, and the target writable and overlapping nothing.
+/// The operands must be on the CPU, and the outputs writable and overlapping nothing.
 pub(crate) unsafe fn reduce(call: &Call, reduce: &Reduce, columns: &Columns) -> Result<()> {
-    let route = &reduce.route;
-    let combine = |plan: &Plan| {
-        // SAFETY: the plan is built, and its groups go to different rows.
-        unsafe {
-            for_each_share(pairs(call, plan)?, columns, |share, strip| match &reduce.combine {
-                Combine::Last => copy_last(share, strip),
-                Combine::Add(factors) => {
-                    for_kind!(factors.kind, sum_groups)(share, strip, factors, true)
-                }
-                Combine::Sum(factors) => {
-                    for_kind!(factors.kind, sum_groups)(share, strip, factors, false)
-                }
+    let (route, via) = (&reduce.route, reduce.terms.via.map(|via| Lookup::new(&via, call.bounds)));
+    let task = Task { combine: &reduce.combine, share: &reduce.terms.share, via };
+    if reduce.combine.arg().is_some() {
+        // SAFETY: it is an element of `arg`.
+        for_each_element(route.rows, columns, |strip, row, at| unsafe {
+            *strip.tags(row, at) = -1i64
+        });
+    }
+    // SAFETY: the plans are built, a plan's groups go to different rows, and the rest is passed on.
+    let with_plan = |plan: &Plan| unsafe {
+        reduce.terms.verdict.iter().try_for_each(|judge| plan_error(call, 0, judge))?;
+        let pairs = pairs(call, plan)?;
+        if let Combine::Product(kind) = reduce.combine {
+            let one = kind.one();
+            for_each_element(route.rows, columns, |strip, row, at| {
+                strip.target::<u8>(row, at).copy_from_nonoverlapping(one.as_ptr(), one.len());
             });
         }
+        for_each_share(pairs, columns, |pairs, strip| match reduce.combine.kind() {
+            Some(kind) => for_kind!(kind, fold_groups)(&task, pairs, strip),
+            None => copy_last(pairs, strip),
+        });
         Ok(())
     };
     match route.index.plan {
-        Some(plan) => combine(&plan),
-        None => {
-            Scratch::allocated(&Stream::cpu(), Plan::room(route, 0)?, |mut scratch| {
-                let plan = Plan::within(&mut scratch, route, call.bounds)?;
-                // SAFETY: the plan is our own.
-                unsafe { build_plan(call, route, &plan) }.and_then(|()| combine(&plan))
-            })
-        }
+        Some(plan) => with_plan(&plan),
+        None => Scratch::allocated(&Stream::cpu(), Plan::room(route, 0)?, |mut scratch| {
+            let plan = Plan::within(&mut scratch, route, call.bounds)?;
+            // SAFETY: the plan is our own.
+            unsafe { build_plan(call, route, &plan, Needs::Pairs) }.and_then(|()| with_plan(&plan))
+        }),
     }
 }
 
-/// Up to [`STRIP`] columns.
-struct Strip<'a> {
-    columns: &'a Columns,
-    offsets: Vec<Steps>,
-}
-
-impl<'a> Strip<'a> {
-    fn new(columns: &'a Columns, number: usize) -> Self {
-        let range = number * STRIP..columns.len().min((number + 1) * STRIP);
-        Self { columns, offsets: range.map(|column| columns.offsets(column)).collect() }
+fn for_each_element(rows: usize, columns: &Columns, task: impl Fn(&Strip, usize, usize) + Sync) {
+    for strip in (0..if rows == 0 { 0 } else { Strip::count(columns) })
+        .map(|number| Strip::new(columns, number))
+    {
+        any_of_pieces(rows, TASK_ELEMENTS / strip.len(), |rows| {
+            rows.for_each(|row| (0..strip.len()).for_each(|at| task(&strip, row, at)));
+            false
+        });
     }
-
-    fn source(&self, row: usize) -> Address {
-        self.columns.source.offset(row as isize * self.columns.row_steps.source as isize)
-    }
-
-    fn target(&self, row: usize) -> Address {
-        self.columns.target.offset(row as isize * self.columns.row_steps.target as isize)
-    }
-
-    /// `alpha * (scale * value)`, with the scale of `row` at `offsets`.
-    ///
-    /// # Safety
-    ///
-    /// The scale, if there is one, must have that element.
-    #[inline(always)]
-    unsafe fn scaled<T: Arithmetic>(
-        &self,
-        factors: &Factors,
-        row: usize,
-        offsets: &Steps,
-        value: T::Sum,
-    ) -> T::Sum {
-        let alpha = match size_of::<T::Sum>() {
-            4 => bytemuck::cast(factors.alpha_bits() as u32),
-            _ => bytemuck::cast(factors.alpha_bits()),
-        };
-        let skip = row as i64 * self.columns.row_steps.scale + offsets.scale;
-        // SAFETY: passed on to the caller.
-        let scale =
-            self.columns.scale.map(|scale| unsafe { element::<T>(scale, skip).read() }.widen());
-        T::times(alpha, scale.map_or(value, |scale| T::times(scale, value)))
-    }
-}
-
-fn element<T>(row: Address, offset: i64) -> *mut T {
-    row.offset(offset as isize).0.cast()
 }
 
 /// Calls `task` on whole groups of about equal work, and on every strip of their columns.
@@ -124,7 +74,7 @@ fn for_each_share(pairs: &[u64], columns: &Columns, task: impl Fn(&[u64], &Strip
     };
     any_of_pieces(pairs.len(), grain, |Range { start, end }| {
         let share = &pairs[next_group(start)..next_group(end)];
-        let strips = if share.is_empty() { 0 } else { columns.len().div_ceil(STRIP) };
+        let strips = if share.is_empty() { 0 } else { Strip::count(columns) };
         any_of_pieces(
             strips,
             TASK_ELEMENTS.div_ceil(STRIP * share.len().max(1)).max(16),
@@ -141,143 +91,130 @@ fn for_each_share(pairs: &[u64], columns: &Columns, task: impl Fn(&[u64], &Strip
 /// The pairs must name rows of the strip's operands, whose columns are bytes.
 unsafe fn copy_last(pairs: &[u64], strip: &Strip) {
     for last in groups(pairs).filter_map(<[u64]>::last) {
-        let (from, to) = (strip.source(position_of(*last)), strip.target(key_of(*last) as usize));
-        for offsets in &strip.offsets {
-            // SAFETY: passed on to the caller.
-            unsafe {
-                element::<u8>(to, offsets.target).write(element::<u8>(from, offsets.source).read())
-            };
-        }
+        let (from, to) = (position_of(*last), key_of(*last) as usize);
+        // SAFETY: passed on to the caller.
+        (0..strip.len())
+            .for_each(|at| unsafe { *strip.target::<u8>(to, at) = *strip.source(from, at) });
     }
+}
+
+/// What all of a call's groups have in common.
+struct Task<'a> {
+    combine: &'a Combine<'a>,
+    share: &'a Share<'a>,
+    via: Option<Lookup>,
 }
 
 /// # Safety
 ///
 /// The pairs must name rows of the strip's operands, whose elements are `T`.
-unsafe fn sum_groups<T: Arithmetic>(
-    pairs: &[u64],
-    strip: &Strip,
-    factors: &Factors,
-    accumulate: bool,
-) {
-    let mut sums = [T::NOTHING; STRIP];
-    let sums = &mut sums[..strip.offsets.len()];
-    for group in groups(pairs) {
-        let row = key_of(group[0]) as usize;
-        // SAFETY: passed on to the caller.
-        unsafe {
-            sum_tree::<T>(group, strip, sums);
-            for (sum, offsets) in sums.iter().zip(&strip.offsets) {
-                let change = strip.scaled::<T>(factors, row, offsets, *sum);
-                let target = element::<T>(strip.target(row), offsets.target);
-                target.write(T::narrow(if accumulate {
-                    T::plus(target.read().widen(), change)
-                } else {
-                    change
-                }));
-            }
-        }
-    }
-}
-
-/// Pairing level by level is the same as splitting at the last power of two.
-///
-/// # Safety
-///
-/// As for [`sum_groups`].
-unsafe fn sum_tree<T: Arithmetic>(group: &[u64], strip: &Strip, sums: &mut [T::Sum]) {
-    if group.len() > LEAF as usize {
-        let (left, right) = group.split_at(group.len().next_power_of_two() / 2);
-        let mut others = [T::NOTHING; STRIP];
-        let others = &mut others[..sums.len()];
-        let in_parallel = group.len() * sums.len() > 4 * TASK_ELEMENTS;
-        // SAFETY: passed on to the caller.
-        let half = |half, sums: &mut [T::Sum]| unsafe { sum_tree::<T>(half, strip, sums) };
-        join(in_parallel, || half(left, sums), || half(right, others));
-        return sums.iter_mut().zip(others).for_each(|(sum, other)| *sum = T::plus(*sum, *other));
-    }
-    sums.fill(T::NOTHING);
-    let contiguous =
-        matches!(strip.columns.axes[..], [axis] if axis.steps.source == size_of::<T>() as i64);
-    for pair in group {
-        let row = strip.source(position_of(*pair));
-        let add = |sum: &mut T::Sum, value: T| *sum = T::plus(*sum, value.widen());
-        // SAFETY: passed on to the caller.
-        unsafe {
-            if contiguous {
-                let values = std::slice::from_raw_parts(
-                    element::<T>(row, strip.offsets[0].source),
-                    sums.len(),
-                );
-                sums.iter_mut().zip(values).for_each(|(sum, value)| add(sum, *value));
-            } else {
-                sums.iter_mut()
-                    .zip(&strip.offsets)
-                    .for_each(|(sum, at)| add(sum, element::<T>(row, at.source).read()));
-            }
-        }
-    }
-}
-
-/// # Safety
-///
-/// The operands must be on the CPU, and the target writable and overlapping nothing.
-pub(crate) unsafe fn weigh(
-    call: &Call,
-    weigh: &Weigh,
-    columns: &Columns,
-    keep_wide: bool,
-) -> Result<()> {
-    let lookup = Lookup::new(&weigh.route, call.bounds);
-    for number in 0..columns.len().div_ceil(STRIP) {
-        let strip = Strip::new(columns, number);
-        any_of_pieces(weigh.route.len(), TASK_ELEMENTS / strip.offsets.len(), |entries| {
-            // SAFETY: passed on to the caller; the pieces are disjoint.
-            unsafe {
-                for_kind!(weigh.factors.kind, weigh_entries)(
-                    weigh, lookup, &strip, entries, keep_wide,
-                )
-            };
-            false
-        });
-    }
+unsafe fn fold_groups<T: Arithmetic>(task: &Task, pairs: &[u64], strip: &Strip) {
+    let groups = Groups { task, pairs, strip };
+    let sum = |value: T::Sum, _| value;
     // SAFETY: passed on to the caller.
-    unsafe { first_bad(call, 0, &weigh.route) }
+    unsafe {
+        let write = |row, at, value| *strip.target(row, at) = T::narrow(value);
+        match *task.combine {
+            Combine::Add(factors) | Combine::Sum(factors) => {
+                let accumulates = matches!(task.combine, Combine::Add(_));
+                groups.fold::<T, _>(sum, T::Sum::plus, |row, at, _, sum| {
+                    let change = scaled(&factors, strip.factor::<T>(row, at), sum);
+                    let old = || (*strip.target::<T>(row, at)).widen();
+                    write(row, at, if accumulates { old().plus(change) } else { change });
+                })
+            }
+            Combine::Mean(_) => groups.fold::<T, _>(sum, T::Sum::plus, |row, at, size, sum| {
+                write(row, at, sum.over(size))
+            }),
+            Combine::Product(_) => {
+                groups
+                    .fold::<T, _>(sum, T::Sum::times, |row, at, _, product| write(row, at, product))
+            }
+            Combine::Tally(_) => groups.fold::<T, _>(
+                |value, _| if value == T::Sum::ZERO { (T::Sum::ONE, 1) } else { (value, 0) },
+                |left, right| (left.0.times(right.0), left.1 + right.1),
+                |row, at, _, (product, zeros)| *strip.target(row, at) = [product.bits(), zeros],
+            ),
+            Combine::Extreme { least, arg, .. } => groups.fold::<T, _>(
+                |value, position| (value, position as u32),
+                |left, right| {
+                    let is_better = if least { right.0 < left.0 } else { right.0 > left.0 };
+                    if is_better || (right.0.is_nan() && !left.0.is_nan()) { right } else { left }
+                },
+                |row, at, _, (value, position)| {
+                    write(row, at, value);
+                    if arg.is_some() {
+                        *strip.tags(row, at) = i64::from(position);
+                    }
+                },
+            ),
+            Combine::Last => {}
+        }
+    }
 }
 
-/// # Safety
-///
-/// As for [`weigh`]; the entries must exist, and the table's elements be `T`.
-unsafe fn weigh_entries<T: Arithmetic>(
-    weigh: &Weigh,
-    lookup: Lookup,
-    strip: &Strip,
-    entries: Range<usize>,
-    keep_wide: bool,
-) {
-    for entry in entries {
-        // SAFETY: passed on to the caller.
-        unsafe {
-            let outcome = lookup.find(entry);
-            for offsets in &strip.offsets {
-                let product = match outcome {
-                    Outcome::Row(row) => {
-                        let value = element::<T>(strip.source(row), offsets.source).read().widen();
-                        strip.scaled::<T>(
-                            &weigh.factors,
-                            if weigh.scale_by_entry { entry } else { row },
-                            offsets,
-                            value,
-                        )
-                    }
-                    _ => bytemuck::Zeroable::zeroed(),
-                };
-                match keep_wide {
-                    true => element::<T::Sum>(strip.target(entry), offsets.target).write(product),
-                    false => {
-                        element::<T>(strip.target(entry), offsets.target).write(T::narrow(product))
-                    }
+/// Some whole groups, in one strip. Each method needs what [`fold_groups`] does.
+struct Groups<'a> {
+    task: &'a Task<'a>,
+    pairs: &'a [u64],
+    strip: &'a Strip<'a>,
+}
+
+#[allow(clippy::missing_safety_doc)]
+impl Groups<'_> {
+    /// `term` gets a value and its position, and `finish` a row, a column, the group's size and what
+    /// its terms came to.
+    unsafe fn fold<T: Arithmetic, P: Copy + Send>(
+        &self,
+        term: impl Fn(T::Sum, usize) -> P + Sync,
+        merge: impl Fn(P, P) -> P + Sync,
+        finish: impl Fn(usize, usize, usize, P),
+    ) {
+        let mut partials = [term(T::Sum::ZERO, 0); STRIP];
+        let partials = &mut partials[..self.strip.len()];
+        for group in groups(self.pairs) {
+            // SAFETY: passed on to the caller.
+            unsafe { self.tree::<T, P>(group, &term, &merge, partials) };
+            let row = key_of(group[0]) as usize;
+            (0..).zip(&*partials).for_each(|(at, partial)| finish(row, at, group.len(), *partial));
+        }
+    }
+
+    /// Pairing level by level is the same as splitting at the last power of two.
+    unsafe fn tree<T: Arithmetic, P: Copy + Send>(
+        &self,
+        group: &[u64],
+        term: &(impl Fn(T::Sum, usize) -> P + Sync),
+        merge: &(impl Fn(P, P) -> P + Sync),
+        partials: &mut [P],
+    ) {
+        if group.len() > LEAF as usize {
+            let (left, right) = group.split_at(group.len().next_power_of_two() / 2);
+            let mut others = [partials[0]; STRIP];
+            let others = &mut others[..partials.len()];
+            let in_parallel = group.len() * partials.len() > 4 * TASK_ELEMENTS;
+            // SAFETY: passed on to the caller.
+            let half = |half, into: &mut [P]| unsafe { self.tree::<T, P>(half, term, merge, into) };
+            join(in_parallel, || half(left, partials), || half(right, others));
+            return partials
+                .iter_mut()
+                .zip(others)
+                .for_each(|(own, other)| *own = merge(*own, *other));
+        }
+        let mut values = [T::Sum::ZERO; STRIP];
+        let values = &mut values[..partials.len()];
+        for (number, position) in group.iter().copied().map(position_of).enumerate() {
+            // SAFETY: passed on to the caller; `via` has an entry for each position.
+            unsafe {
+                let row = self.task.via.map_or(Outcome::Row(position), |via| via.find(position));
+                if let Outcome::Row(row) = row {
+                    self.strip.read::<T>(self.task.share, position, row, values);
                 }
+            }
+            let terms = partials.iter_mut().zip(values.iter().map(|value| term(*value, position)));
+            match number {
+                0 => terms.for_each(|(partial, term)| *partial = term),
+                _ => terms.for_each(|(partial, term)| *partial = merge(*partial, term)),
             }
         }
     }

@@ -12,12 +12,13 @@ pub(crate) struct ColumnAxis {
     pub(crate) steps: Steps,
 }
 
-/// A source, a target and perhaps a scale that have the same shape, but for one dimension.
+/// A source, a target, and perhaps a scale and tags, that have the same shape, but for one dimension.
 #[derive(Clone)]
 pub(crate) struct Columns {
     pub(crate) source: Address,
     pub(crate) target: Address,
     pub(crate) scale: Option<Address>,
+    pub(crate) tags: Option<Address>,
     pub(crate) row_steps: Steps,
     /// Innermost in the target first; at least one.
     pub(crate) axes: SmallVec<[ColumnAxis; MAX_AXES]>,
@@ -28,7 +29,7 @@ impl Columns {
     pub(crate) fn new(
         source: &RawView,
         target: &RawView,
-        scale: Option<&RawView>,
+        [scale, tags]: [Option<&RawView>; 2],
         dim: usize,
         as_bytes: bool,
     ) -> Self {
@@ -36,6 +37,7 @@ impl Columns {
             source: source.layout.byte_stride(dim) as i64,
             target: target.layout.byte_stride(dim) as i64,
             scale: scale.map_or(0, |scale| scale.layout.byte_stride(dim) as i64),
+            tags: tags.map_or(0, |tags| tags.layout.byte_stride(dim) as i64),
         };
         let others = target
             .shape()
@@ -46,7 +48,7 @@ impl Columns {
             others.map(|(dim, &extent)| ColumnAxis { extent, steps: steps(dim) }).collect();
         axes.sort_unstable_by_key(|axis| axis.steps.target.unsigned_abs());
         if as_bytes {
-            let steps = Steps { source: 1, target: 1, scale: 0 };
+            let steps = Steps { source: 1, target: 1, ..Steps::default() };
             axes.insert(0, ColumnAxis { extent: target.layout.element_bytes(), steps });
         }
         axes.dedup_by(|outer, inner| {
@@ -59,8 +61,15 @@ impl Columns {
         if axes.is_empty() {
             axes.push(ColumnAxis { extent: 1, steps: Steps::default() });
         }
-        let scale = scale.map(|scale| scale.address);
-        Self { source: source.address, target: target.address, scale, row_steps: steps(dim), axes }
+        let [scale, tags] = [scale, tags].map(|view| view.map(|view| view.address));
+        Self {
+            source: source.address,
+            target: target.address,
+            scale,
+            tags,
+            row_steps: steps(dim),
+            axes,
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -70,13 +79,9 @@ impl Columns {
     /// How far `column` lies from the start of a row.
     pub(crate) fn offsets(&self, mut column: usize) -> Steps {
         self.axes.iter().fold(Steps::default(), |sum, axis| {
-            let steps = axis.steps.times(column % axis.extent);
+            let coordinate = column % axis.extent;
             column /= axis.extent;
-            Steps {
-                source: sum.source + steps.source,
-                target: sum.target + steps.target,
-                scale: sum.scale + steps.scale,
-            }
+            sum.advanced(coordinate as u64, axis.steps)
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use gatherix_kernels::params::ListName;
 
+use super::Plan;
 use super::record::list_name;
 use crate::error::{Result, ensure};
 use crate::tensor::{Indices, RawView};
@@ -23,12 +24,7 @@ impl<'a> Offsets<'a> {
         let (text, len) = (list_name(name), list.checked_len(list_name(name))?);
         ensure!(list.plan.is_none(), Shape, "a plan cannot stand for {text}");
         ensure!(len > 0, Shape, "{text} is empty, but has one entry more than there are groups");
-        ensure!(
-            u32::try_from(len - 1).is_ok(),
-            Shape,
-            "{text} makes {} groups, but a plan holds fewer than 2^32",
-            len - 1
-        );
+        Plan::check_count(len - 1, "groups")?;
         Ok(Self { list, name, most: i64::MAX as usize, must_cover: false })
     }
 

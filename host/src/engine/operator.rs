@@ -24,6 +24,7 @@ operators! {
     Unique = "unique",
     IndexSelect = "index_select",
     IndexSelectBackward = "index_select_backward",
+    IndexSelectSparseBackward = "index_select_sparse_backward",
     IndexSelectCat = "index_select_cat",
     IndexSelectCatBackward = "index_select_cat_backward",
     SparseGather = "sparse_gather",
@@ -40,6 +41,14 @@ operators! {
     IndexCopy = "index_copy",
     IndexCopyBackward = "index_copy_backward",
     IndexCopyTargetBackward = "index_copy_target_backward",
+    IndexReduce = "index_reduce",
+    IndexReduceBackward = "index_reduce_backward",
+    SegmentReduce = "segment_reduce",
+    SegmentReduceBackward = "segment_reduce_backward",
+    EmbeddingBag = "embedding_bag",
+    EmbeddingBagBackward = "embedding_bag_backward",
+    EmbeddingBagSparseBackward = "embedding_bag_sparse_backward",
+    EmbeddingBagWeightsBackward = "embedding_bag_weights_backward",
 }
 
 impl Operator {
@@ -66,6 +75,9 @@ impl Operator {
         match self {
             Self::IndexAdd | Self::IndexCopy => ("source", "target"),
             Self::SparseScatterAdd => ("buffer", "features"),
+            Self::IndexReduce => ("source", "out"),
+            Self::SegmentReduce => ("values", "out"),
+            Self::EmbeddingBag => ("table", "out"),
             _ => ("grad", "out"),
         }
     }

@@ -2,8 +2,8 @@
 
 use gatherix_kernels::params::{COUNT_DEPTH, IndexKind, Verdict};
 
-use super::{Bounds, Call, Route};
-use crate::error::Result;
+use super::{Bounds, Call, Needs, Route};
+use crate::error::{Result, ensure};
 use crate::runtime::{Access, Stream};
 use crate::tensor::{Address, Indices, Layout, RawView, Scratch};
 use crate::{cpu, gpu};
@@ -21,6 +21,13 @@ pub(crate) struct Plan<'a> {
 const VERDICT_WORDS: usize = size_of::<Verdict>().next_multiple_of(128) / 8;
 
 impl<'a> Plan<'a> {
+    /// Refuses a `count` that a 32-bit key or position cannot hold.
+    pub(crate) fn check_count(count: usize, what: &str) -> Result<()> {
+        let fits = u32::try_from(count).is_ok();
+        ensure!(fits, Shape, "there are {count} {what}, but a plan holds fewer than 2^32");
+        Ok(())
+    }
+
     /// `len` must be below 2^32.
     pub(crate) fn layout(len: usize) -> Result<Layout> {
         let padded = len.next_multiple_of(COUNT_DEPTH);
@@ -67,6 +74,7 @@ impl Call<'_> {
         stream: &Stream,
         route: &Route,
         plan: &Plan,
+        needs: Needs,
         scratch: Scratch,
     ) -> Result<()> {
         stream.check_apart(
@@ -75,9 +83,9 @@ impl Call<'_> {
         )?;
         let Some(gpu) = stream.gpu() else {
             // SAFETY: the views are on the CPU, and the plan is writable and overlaps nothing.
-            return unsafe { cpu::build_plan(self, route, plan) };
+            return unsafe { cpu::build_plan(self, route, plan, needs) };
         };
-        let work = gpu::plan_sort(self, route, plan, scratch, &gpu.target())?;
+        let work = gpu::plan_sort(self, route, plan, needs, scratch, &gpu.target())?;
         let written = [&plan.memory, &scratch.free].map(|view| (view, Access::Write));
         // SAFETY: the work stays within these views, which are on the stream's device.
         unsafe {
@@ -85,17 +93,32 @@ impl Call<'_> {
         }
     }
 
-    /// Writes each entry's row to the contiguous `out`, of `i64`, if no later entry has the same
-    /// row, and else -1. The plan must be built, and on the stream's device as `out` is.
-    pub(crate) fn winners(&self, stream: &Stream, plan: &Plan, out: &RawView) -> Result<()> {
+    /// Writes `what` to the contiguous `out`. The plan must be built, and on the stream's device as
+    /// `out` is.
+    pub(crate) fn read_plan(
+        &self,
+        stream: &Stream,
+        plan: &Plan,
+        what: Reading,
+        out: &RawView,
+    ) -> Result<()> {
         let Some(gpu) = stream.gpu() else {
             // SAFETY: the caller vouches for both.
-            return unsafe { cpu::winners(self, plan, out.address) };
+            return unsafe { cpu::read_plan(self, plan, what, out.address) };
         };
-        let work = gpu::plan_winners(self, plan, out, &gpu.target())?;
+        let work = gpu::plan_reading(self, plan, what, out, &gpu.target())?;
         // SAFETY: the work stays within these views.
         unsafe {
             stream.submit(work, [(&plan.memory, Access::Read), (out, Access::Write)].into_iter())
         }
     }
+}
+
+/// A list that can be read off a plan's pairs.
+#[derive(Clone, Copy)]
+pub(crate) enum Reading {
+    /// An `i64` for each entry: its row if no later entry has the same, and else -1.
+    Winners,
+    /// A `u32` for each row that has entries: their number. Other rows' are left as they are.
+    GroupSizes,
 }

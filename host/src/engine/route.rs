@@ -1,6 +1,6 @@
 //! The way from an entry's position to a row.
 
-use super::Bounds;
+use super::{Bounds, Plan};
 use crate::error::{Result, ensure};
 use crate::tensor::{Indices, RawView};
 
@@ -60,13 +60,8 @@ impl<'a> Route<'a> {
 
     /// Refuses what 32-bit keys and positions cannot hold.
     pub(crate) fn check_sortable(&self) -> Result<()> {
-        for (count, what) in [(self.len(), "entries"), (self.rows, "rows")] {
-            ensure!(
-                u32::try_from(count).is_ok(),
-                Shape,
-                "there are {count} {what}, but a plan holds fewer than 2^32"
-            );
-        }
+        Plan::check_count(self.len(), "entries")?;
+        Plan::check_count(self.rows, "rows")?;
         self.check_plan()
     }
 }

@@ -76,6 +76,6 @@ impl Planner<'_> {
     }
 }
 
-fn repeated(bytes: &[u8]) -> FillPattern {
+pub(super) fn repeated(bytes: &[u8]) -> FillPattern {
     bytemuck::cast(std::array::from_fn::<u8, 16, _>(|at| bytes[at % bytes.len()]))
 }

@@ -1,9 +1,12 @@
 //! Pure functions from a problem to kernel launches. Nothing here touches a device.
 
 mod cat;
+mod families;
 mod fetch;
 mod gather;
+mod gradients;
 mod lanes;
+mod operands;
 mod padding;
 mod reduce;
 mod sort;
@@ -13,14 +16,17 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use gatherix_kernels::Kernel;
-use gatherix_kernels::params::{IndexList, Lookup, OffsetList, Policy, ReduceParams, Reporter};
+use gatherix_kernels::params::{
+    IndexList, Lookup, OffsetList, OutList, Policy, ReduceParams, Reporter,
+};
 use smallvec::SmallVec;
 
 pub(crate) use fetch::plan_fetch;
 pub(crate) use gather::plan_gather;
+pub(crate) use gradients::{plan_dot, plan_weigh};
 pub(crate) use padding::{plan_binning, plan_padding};
-pub(crate) use reduce::{plan_reduce, plan_weigh, reduce_workspace};
-pub(crate) use sort::{Sort, plan_sort, plan_unique, plan_winners, unique_tiles};
+pub(crate) use reduce::{plan_reduce, reduce_workspace};
+pub(crate) use sort::{Sort, plan_expand, plan_reading, plan_sort, plan_unique, unique_tiles};
 
 use crate::engine::{Bounds, Call, Offsets, Plan, Route};
 use crate::error::{Result, ensure};
@@ -151,6 +157,10 @@ fn index_list(index: &Indices, size: usize, bounds: Bounds) -> IndexList {
 fn offset_list(offsets: &Offsets) -> OffsetList {
     let entries = index_list(&offsets.list, offsets.most, Bounds::Error);
     OffsetList { entries, name: offsets.name, must_cover: offsets.must_cover.into() }
+}
+
+fn out_list(view: &RawView) -> OutList {
+    OutList { address: view.address.bits(), stride: view.layout.byte_stride(0) as i64 }
 }
 
 fn policy(bounds: Bounds) -> Policy {

@@ -2,9 +2,9 @@
 
 use bytemuck::Zeroable;
 use gatherix_kernels::Kernel::{bin_rows, pad_rows, place_bins};
-use gatherix_kernels::params::{BIN_DEPTH, BLOCK_THREADS, OutList, PAD_DEPTH, PaddingParams};
+use gatherix_kernels::params::{BIN_DEPTH, BLOCK_THREADS, PAD_DEPTH, PaddingParams};
 
-use super::{Planner, Sort, Target, Work, offset_list, tuning};
+use super::{Planner, Sort, Target, Work, offset_list, out_list, tuning};
 use crate::engine::{BinScratch, Bins, Call, Padding};
 use crate::error::Result;
 use crate::tensor::{RawView, Scratch};
@@ -70,8 +70,4 @@ impl Planner<'_> {
             ..PaddingParams::zeroed()
         }
     }
-}
-
-fn out_list(view: &RawView) -> OutList {
-    OutList { address: view.address.bits(), stride: view.layout.byte_stride(0) as i64 }
 }

@@ -3,23 +3,18 @@
 use bytemuck::Zeroable;
 use gatherix_kernels::Kernel::{self, *};
 use gatherix_kernels::params::{
-    self, ATOMIC_DEPTH, BLOCK_THREADS, DirectParams, Divisor, FAN_IN, LEAF, MAX_CHUNK_LANES,
-    Operands, ReduceParams, SmallDivisor, SortParams, SortTally, Steps,
+    ATOMIC_DEPTH, BLOCK_THREADS, BlankParams, Divisor, FAN_IN, IndexList, LEAF, MAX_CHUNK_LANES,
+    Operands, PlanAddresses, ReduceParams, SmallDivisor, SortParams, SortTally,
 };
 
-use super::lanes::Lane;
+use super::families::Fold;
+use super::lanes::repeated;
+use super::operands::{operands, share, widest_lane};
 use super::{Planner, Sort, Target, Work, tuning};
-use crate::engine::{Bounds, Call, Columns, Combine, Factors, Plan, Reduce, Route, Weigh};
+use crate::engine::{Bounds, Call, Columns, Combine, Plan, Reduce};
 use crate::error::Result;
-use crate::tensor::{NumberKind, Scratch};
+use crate::tensor::{NumberKind, RawView, Scratch};
 
-/// In the order of [`NumberKind`].
-const LEAVES: [Kernel; 6] =
-    [leaves_f16, leaves_bf16, leaves_f32, leaves_f64, leaves_i32, leaves_i64];
-const WIDE_LEAVES: [Kernel; 6] =
-    [leaves_f16_16, leaves_bf16_16, leaves_f32_16, leaves_f64_16, leaves_i32_16, leaves_i64_16];
-const JOIN: [Kernel; 6] = [join_f16, join_bf16, join_f32, join_f64, join_i32, join_i64];
-const WEIGH: [Kernel; 6] = [weigh_f16, weigh_bf16, weigh_f32, weigh_f64, weigh_i32, weigh_i64];
 const COPY_LAST: [Kernel; 5] = [copy_last_1, copy_last_2, copy_last_4, copy_last_8, copy_last_16];
 
 /// The most entries that each block of `add_atomic` checks for itself.
@@ -46,12 +41,13 @@ fn atomic_kernel(reduce: &Reduce) -> Option<Kernel> {
     }
 }
 
-/// The bytes of the partial sums, the list of joins and its counter; none if no group can be long.
+/// The bytes of the partial results, the list of joins and its counter; none if no group can be long.
 fn join_pieces(reduce: &Reduce) -> [usize; 3] {
-    match reduce.factors() {
-        Some(factors) if reduce.route.len() > LEAF as usize && reduce.row_len() > 0 => {
+    match reduce.combine.kind() {
+        Some(kind) if reduce.route.len() > LEAF as usize && reduce.row_len() > 0 => {
             let rows = 2 * reduce.route.len().div_ceil(LEAF as usize);
-            let row_bytes = reduce.row_len().saturating_mul(factors.kind.accumulator_bytes());
+            let bytes = kind.accumulator_bytes() << u32::from(Fold::of(reduce).0.is_tagged);
+            let row_bytes = reduce.row_len().saturating_mul(bytes);
             [rows.saturating_mul(row_bytes), rows * size_of::<u64>(), size_of::<u32>()]
         }
         _ => [0; 3],
@@ -72,46 +68,30 @@ pub(crate) fn plan_reduce(
     call: &Call,
     reduce: &Reduce,
     columns: &Columns,
+    out: &RawView,
     mut scratch: Scratch,
     target: &Target,
 ) -> Result<Work> {
     Planner::collect(call, target, |planner| match atomic_kernel(reduce) {
-        _ if reduce.route.len() == 0 => Ok(()),
+        _ if reduce.route.len() == 0 => planner.blank_empty_groups(
+            reduce,
+            out,
+            reduce.terms.verdict.or(reduce.route.index.plan),
+        ),
         Some(kernel) => planner.add_atomically(kernel, reduce, columns, &mut scratch),
-        None => planner.reduce(reduce, columns, &mut scratch),
-    })
-}
-
-pub(crate) fn plan_weigh(
-    call: &Call,
-    weigh: &Weigh,
-    columns: &Columns,
-    keep_wide: bool,
-    target: &Target,
-) -> Result<Work> {
-    Planner::collect(call, target, |planner| {
-        let route = &weigh.route;
-        route.index.plan.map_or(Ok(()), |plan| planner.repeat_error(0, &plan))?;
-        if route.len() == 0 || columns.len() == 0 {
-            return planner.check(0, route);
-        }
-        let mut params = planner.direct_params(route, operands(columns, Some(&weigh.factors)));
-        params.keep_wide = keep_wide.into();
-        if weigh.scale_by_entry {
-            params.scale_entry_step = std::mem::take(&mut params.operands.row_steps.scale);
-        }
-        let threads = route.len() as u64 * columns.len() as u64;
-        planner.push(
-            WEIGH[weigh.factors.kind as usize],
-            threads.div_ceil(BLOCK_THREADS.into()),
-            &params,
-        )
+        None => planner.reduce(reduce, columns, out, &mut scratch),
     })
 }
 
 impl Planner<'_> {
-    fn reduce(&mut self, reduce: &Reduce, columns: &Columns, scratch: &mut Scratch) -> Result<()> {
-        let route = &reduce.route;
+    fn reduce(
+        &mut self,
+        reduce: &Reduce,
+        columns: &Columns,
+        out: &RawView,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let (route, terms) = (&reduce.route, &reduce.terms);
         let plan =
             route.index.plan.map_or_else(|| Plan::within(scratch, route, self.call.bounds), Ok)?;
         let [partials, joins, counter] = join_pieces(reduce);
@@ -123,71 +103,99 @@ impl Planner<'_> {
             let sort = Sort::new(route, self.call.bounds, reduce.hints.unique, self.target);
             self.sort(&sort, route, &plan, scratch, counter.as_ref())?;
         }
+        let judge = terms.verdict.unwrap_or(plan);
         if columns.len() == 0 {
-            return self.repeat_error(0, &plan);
+            return self.repeat_error(0, &judge);
         }
+        self.blank_empty_groups(reduce, out, Some(judge))?;
         let params = ReduceParams {
-            plan: plan.addresses(),
+            plan: PlanAddresses { verdict: judge.addresses().verdict, ..plan.addresses() },
+            via: terms.via.map_or(IndexList::zeroed(), |via| self.lookup(&via).index),
+            share: share(&terms.share),
             len: plan.len as u32,
             partials: partials.address.bits(),
             joins: joins.address.bits(),
             join_count: counter.map_or(0, |counter| counter.address.bits()),
-            reporter: self.plan_reporter(0, &plan),
+            reporter: self.plan_reporter(0, &judge),
             ..ReduceParams::zeroed()
         };
-        match reduce.factors() {
-            Some(factors) => self.sum(reduce, columns, factors, params),
+        match reduce.combine.kind() {
+            Some(kind) => self.fold(reduce, columns, kind, params),
             None => {
                 let lane = widest_lane(columns, 1);
-                let lanes = in_lanes(columns, lane.bytes() as usize);
-                let threads = plan.len as u64 * lanes.len() as u64;
-                let params = ReduceParams { operands: operands(&lanes, None), ..params };
-                self.push(lane.kernel(COPY_LAST), threads.div_ceil(BLOCK_THREADS.into()), &params)
+                let threads = plan.len as u64 * lane.count_in(columns.len());
+                let operands = operands(columns, lane.bytes() as usize, None);
+                let blocks = threads.div_ceil(BLOCK_THREADS.into());
+                self.push(lane.kernel(COPY_LAST), blocks, &ReduceParams { operands, ..params })
             }
         }
     }
 
-    fn sum(
+    /// Writes what an empty group gives, unless that is the zero that `out` holds already.
+    fn blank_empty_groups(
+        &mut self,
+        reduce: &Reduce,
+        out: &RawView,
+        judge: Option<Plan>,
+    ) -> Result<()> {
+        let (view, value, judge) = match &reduce.combine {
+            Combine::Product(kind) => (out, kind.one(), judge),
+            Combine::Extreme { arg: Some(arg), .. } => (arg, bytemuck::bytes_of(&-1i64), None),
+            _ => return Ok(()),
+        };
+        if view.layout.len() == 0 {
+            return Ok(());
+        }
+        let columns = Columns::new(view, view, [None; 2], reduce.dim, true);
+        let lane = widest_lane(&columns, 1);
+        let params = BlankParams {
+            operands: operands(&columns, lane.bytes() as usize, None),
+            total_lanes: lane.count_in(view.layout.bytes()),
+            lane_bytes: lane.bytes().into(),
+            value: repeated(value),
+            verdict: judge.map_or(0, |plan| plan.addresses().verdict),
+            reporter: judge.map_or(self.reporter(0), |plan| self.plan_reporter(0, &plan)),
+        };
+        self.push(blank, params.total_lanes.div_ceil(BLOCK_THREADS.into()), &params)
+    }
+
+    fn fold(
         &mut self,
         reduce: &Reduce,
         columns: &Columns,
-        factors: &Factors,
+        kind: NumberKind,
         mut params: ReduceParams,
     ) -> Result<()> {
-        let (kind, len) = (factors.kind as usize, u64::from(params.len));
-        let operands = |lanes: &Columns| Operands {
+        let ((fold, variant), len) = (Fold::of(reduce), u64::from(params.len));
+        let operands = |per_lane| Operands {
             accumulate: matches!(reduce.combine, Combine::Add(_)).into(),
-            scale_step: columns.axes[0].steps.scale,
-            ..operands(lanes, Some(factors))
+            ..operands(columns, per_lane, reduce.combine.factors())
         };
-        let element_bytes = reduce.source.layout.element_bytes();
-        let (kernel, lanes) = match widest_lane(columns, element_bytes) {
-            Lane::WIDEST => (WIDE_LEAVES[kind], in_lanes(columns, 16 / element_bytes)),
-            _ => (LEAVES[kind], columns.clone()),
-        };
-        let chunks = lanes.len().div_ceil(MAX_CHUNK_LANES as usize);
-        let chunk_lanes = lanes.len().div_ceil(chunks) as u32;
-        params.operands = operands(&lanes);
-        params.prefetch = tuning::wants_prefetch(len * lanes.len() as u64, self.target).into();
+        let (kernel, per_lane) =
+            fold.leaves.widest(kind, reduce.source.layout.element_bytes(), columns);
+        let lanes = columns.len() / per_lane;
+        let chunks = lanes.div_ceil(MAX_CHUNK_LANES as usize);
+        let chunk_lanes = lanes.div_ceil(chunks) as u32;
+        params.operands = operands(per_lane);
+        params.variant = variant.into();
+        params.prefetch =
+            tuning::wants_prefetch(len.saturating_mul(lanes as u64), self.target).into();
         params.chunks = Divisor::new(chunks as u64);
         params.chunk_lanes = SmallDivisor::saturating(chunk_lanes.into());
         params.tile_entries = tuning::tile_entries(len, chunks as u64, chunk_lanes, self.target);
-        self.push(
-            kernel,
-            len.div_ceil(params.tile_entries.into()).saturating_mul(chunks as u64),
-            &params,
-        )?;
+        let tiles = len.div_ceil(params.tile_entries.into());
+        self.push(kernel, tiles.saturating_mul(chunks as u64), &params)?;
 
         // A true hint leaves nothing to join, and a false one has no right answer.
         let leaves = if reduce.hints.unique { 1 } else { len.div_ceil(LEAF.into()) };
         let most_items = leaves.saturating_mul(columns.len() as u64);
         let blocks =
             most_items.div_ceil(BLOCK_THREADS.into()).min(tuning::join_blocks(self.target));
-        params.operands = operands(columns);
+        params.operands = operands(1);
         params.join_threads = blocks * u64::from(BLOCK_THREADS);
         params.join_span = 1;
         while params.join_span < leaves {
-            self.push(JOIN[kind], blocks, &params)?;
+            self.push(fold.joins[kind as usize], blocks, &params)?;
             params.join_span *= u64::from(FAN_IN);
         }
         Ok(())
@@ -201,7 +209,7 @@ impl Planner<'_> {
         scratch: &mut Scratch,
     ) -> Result<()> {
         let route = &reduce.route;
-        let mut params = self.direct_params(route, operands(columns, None));
+        let mut params = self.direct_params(route, operands(columns, 1, None));
         if route.len() > SELF_CHECKED_ENTRIES {
             let tally = scratch.take_bytes(size_of::<SortTally>())?;
             self.work.clear(&tally);
@@ -212,55 +220,4 @@ impl Planner<'_> {
         let threads = route.len().div_ceil(ATOMIC_DEPTH) as u64 * columns.len() as u64;
         self.push(kernel, threads.div_ceil(BLOCK_THREADS.into()), &params)
     }
-
-    fn direct_params(&self, route: &Route, operands: Operands) -> DirectParams {
-        DirectParams {
-            operands,
-            lookup: self.lookup(route),
-            reporter: self.reporter(0),
-            ..DirectParams::zeroed()
-        }
-    }
-}
-
-/// The widest lane of adjacent columns, each of `unit` bytes, that source and target both allow.
-fn widest_lane(columns: &Columns, unit: usize) -> Lane {
-    let inner = columns.axes[0];
-    let adjacent = inner.steps.source == unit as i64 && inner.steps.target == unit as i64;
-    let run_bytes = if adjacent { inner.extent * unit } else { unit };
-    let steps = columns.axes[1..].iter().map(|axis| axis.steps).chain([columns.row_steps]);
-    let strides = steps.flat_map(|steps| [steps.source as u64, steps.target as u64]);
-    Lane::dividing(strides.chain([run_bytes as u64, columns.source.bits(), columns.target.bits()]))
-}
-
-/// The same columns, taken `count` at a time.
-fn in_lanes(columns: &Columns, count: usize) -> Columns {
-    let mut lanes = columns.clone();
-    lanes.axes[0].extent /= count;
-    lanes.axes[0].steps = lanes.axes[0].steps.times(count);
-    if lanes.axes[0].extent == 1 && lanes.axes.len() > 1 {
-        lanes.axes.remove(0);
-    }
-    lanes
-}
-
-fn operands(lanes: &Columns, factors: Option<&Factors>) -> Operands {
-    let (inner, outer) = (&lanes.axes[..lanes.axes.len() - 1], lanes.axes[lanes.axes.len() - 1]);
-    let mut operands = Operands {
-        start: Steps {
-            source: lanes.source.bits() as i64,
-            target: lanes.target.bits() as i64,
-            scale: lanes.scale.map_or(0, |scale| scale.bits() as i64),
-        },
-        row_steps: lanes.row_steps,
-        outer_steps: outer.steps,
-        lanes: Divisor::new(lanes.len() as u64),
-        alpha: factors.map_or(0, Factors::alpha_bits),
-        inner_rank: inner.len() as u32,
-        ..Operands::zeroed()
-    };
-    for (to, axis) in operands.inner_axes.iter_mut().zip(inner) {
-        *to = params::ColumnAxis { extent: Divisor::new(axis.extent as u64), steps: axis.steps };
-    }
-    operands
 }

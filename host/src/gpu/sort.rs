@@ -3,12 +3,12 @@
 use bytemuck::Zeroable;
 use gatherix_kernels::Kernel::*;
 use gatherix_kernels::params::{
-    BLOCK_THREADS, COUNT_DEPTH, MAX_DIGIT_BITS, PlanAddresses, PlanParams, SortParams, SortTally,
-    UNIQUE_DEPTH,
+    BLOCK_THREADS, COUNT_DEPTH, EXPAND_DEPTH, ExpandParams, Lookup, MAX_DIGIT_BITS, PlanAddresses,
+    PlanParams, SortParams, SortTally, UNIQUE_DEPTH, Verdict,
 };
 
-use super::{Planner, Target, Work, tuning};
-use crate::engine::{Bounds, Call, Plan, Route};
+use super::{Planner, Target, Work, offset_list, tuning};
+use crate::engine::{Bounds, Call, Expand, Needs, Plan, Reading, Route};
 use crate::error::Result;
 use crate::tensor::{RawView, Scratch};
 
@@ -69,22 +69,62 @@ pub(crate) fn plan_sort(
     call: &Call,
     route: &Route,
     plan: &Plan,
+    needs: Needs,
     mut scratch: Scratch,
     target: &Target,
 ) -> Result<Work> {
-    let sort = Sort::new(route, call.bounds, false, target);
+    let sort = Sort::new(route, call.bounds, needs == Needs::Keys, target);
     Planner::collect(call, target, |planner| planner.sort(&sort, route, plan, &mut scratch, None))
 }
 
-pub(crate) fn plan_winners(
+pub(crate) fn plan_expand(
+    call: &Call,
+    &Expand { offsets, route, plan, needs, sorts }: &Expand,
+    mut scratch: Scratch,
+    target: &Target,
+) -> Result<Work> {
+    Planner::collect(call, target, |planner| {
+        let of_index = route.and_then(|route| route.index.plan);
+        of_index.map_or(Ok(()), |plan| planner.repeat_error(0, &plan))?;
+        let verdict = plan.memory.address.bits();
+        planner.work.clears.push(verdict..verdict + size_of::<Verdict>() as u64);
+        let mut params = ExpandParams {
+            offsets: offset_list(offsets),
+            lookup: route.map_or(Lookup::zeroed(), |route| planner.lookup(&route)),
+            plan: plan.addresses(),
+            reporter: planner.reporter(0),
+        };
+        if sorts || needs == Needs::Keys {
+            params.plan.pairs = 0;
+        }
+        let items = plan.len.max(offsets.list.len());
+        let blocks = items.div_ceil(EXPAND_DEPTH * BLOCK_THREADS as usize);
+        planner.push(expand_offsets, blocks as u64, &params)?;
+        if !sorts || plan.len == 0 {
+            return Ok(());
+        }
+        // The sort writes each key back as it found it, and leaves the verdict alone.
+        let keys = Route { index: &plan.as_index(), col: None, rows: plan.size };
+        let sort = Sort::new(&keys, plan.bounds, false, target);
+        let addresses = PlanAddresses { verdict: 0, ..plan.addresses() };
+        planner.sort_into(&sort, &keys, addresses, &mut scratch, None)
+    })
+}
+
+pub(crate) fn plan_reading(
     call: &Call,
     plan: &Plan,
+    what: Reading,
     out: &RawView,
     target: &Target,
 ) -> Result<Work> {
     Planner::collect(call, target, |planner| {
-        let params = PlanParams { by_position: out.address.bits(), ..planner.plan_params(plan) };
-        planner.push(mark_winners, params.len.div_ceil(BLOCK_THREADS.into()).max(1), &params)
+        let (params, out) = (planner.plan_params(plan), out.address.bits());
+        let (kernel, params) = match what {
+            Reading::Winners => (mark_winners, PlanParams { by_position: out, ..params }),
+            Reading::GroupSizes => (group_sizes, PlanParams { counts: out, ..params }),
+        };
+        planner.push(kernel, params.len.div_ceil(BLOCK_THREADS.into()).max(1), &params)
     })
 }
 
@@ -126,16 +166,24 @@ impl Planner<'_> {
         scratch: &mut Scratch,
         counter: Option<&RawView>,
     ) -> Result<()> {
-        let mut params = SortParams {
-            plan: plan.addresses(),
-            bits: sort.bits,
-            passes: sort.passes,
-            ..self.sort_params(route)
-        };
         if sort.len == 0 {
             self.work.clear(&plan.memory);
             return Ok(());
         }
+        self.sort_into(sort, route, plan.addresses(), scratch, counter)
+    }
+
+    /// For an index that is not empty.
+    fn sort_into(
+        &mut self,
+        sort: &Sort,
+        route: &Route,
+        plan: PlanAddresses,
+        scratch: &mut Scratch,
+        counter: Option<&RawView>,
+    ) -> Result<()> {
+        let mut params =
+            SortParams { plan, bits: sort.bits, passes: sort.passes, ..self.sort_params(route) };
         if sort.len <= BLOCK_SORT_ENTRIES {
             params.tally = counter.map_or(0, |counter| counter.address.bits());
             let kernel =

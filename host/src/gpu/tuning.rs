@@ -93,7 +93,8 @@ pub(super) fn join_blocks(target: &Target) -> u64 {
     4 * u64::from(target.multiprocessors)
 }
 
-/// The blocks that read a host table, unless the caller wants fewer.
+/// The blocks that read a host table, unless the caller wants fewer. `host/400B`: 9,880 with 8, 7,730
+/// with 16, 5,740 with 33, 5,650 with 132 and 5,970 with 528.
 pub(super) fn fetch_blocks(target: &Target) -> u64 {
     target.multiprocessors.into()
 }

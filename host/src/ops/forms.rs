@@ -1,6 +1,6 @@
 //! An operator's three forms, from one description.
 
-use crate::error::{ErrorKind, Result, ensure};
+use crate::error::{Result, ensure};
 use crate::runtime::Stream;
 use crate::tensor::{Element, Layout, RawView, Scratch, Tensor, Workspace};
 
@@ -29,7 +29,7 @@ impl<F: FnOnce(&RawView, Scratch) -> Result<()>> Job<F> {
     }
 
     pub(super) fn lent(self, stream: &Stream, out: &RawView, workspace: Workspace) -> Result<()> {
-        require_out_shape(out, self.result.shape())?;
+        require_shape(out, "out", self.result.shape())?;
         let scratch = workspace.lend(stream, self.workspace)?;
         stream.require_device("out", out.device)?;
         ensure!(!scratch.free.overlaps(out), Overlap, "the workspace overlaps the output");
@@ -37,29 +37,56 @@ impl<F: FnOnce(&RawView, Scratch) -> Result<()>> Job<F> {
     }
 }
 
-pub(super) fn require_out_shape(out: &RawView, expected: &[usize]) -> Result<()> {
-    let shape = out.shape();
-    ensure!(shape == expected, Shape, "out has shape {shape:?}, but the result has {expected:?}");
+/// Refuses a `view` that does not have the shape of the result.
+pub(super) fn require_shape(view: &RawView, name: &str, expected: &[usize]) -> Result<()> {
+    let shape = view.shape();
+    ensure!(
+        shape == expected,
+        Shape,
+        "{name} has shape {shape:?}, but the result has {expected:?}"
+    );
     Ok(())
-}
-
-/// Runs `next` even after a bad index, which a GPU would report only later, so that both devices
-/// leave the same output.
-pub(super) fn and_then(first: Result<()>, next: impl FnOnce() -> Result<()>) -> Result<()> {
-    match &first {
-        Err(error) if error.kind() != ErrorKind::Index => first,
-        _ => {
-            let next = next();
-            first.and(next)
-        }
-    }
 }
 
 /// Defines an operator's allocating form, its `_into` form and its `_workspace` function.
 ///
 /// `$job` makes a [`Job`] from the stream and the arguments. An operator either yields a tensor, or
-/// changes its first argument, which `$job` then sees as a `RawView`.
+/// changes its first argument, which `$job` then sees as a `RawView`. One whose block makes a
+/// `Grouped` instead gets two more forms, which also yield `arg`.
 macro_rules! forms {
+    (
+        $(#[$doc:meta])*
+        pub fn $name:ident, $into:ident, $size:ident, $with_arg:ident, $with_arg_into:ident
+        <$a:lifetime, T: $bound:ident>(
+            $stream:ident, $($argument:ident: $type:ty),+; $options:ident: $options_type:ty
+        ) -> Tensor<T> $grouped:block
+    ) => {
+        forms! {
+            $(#[$doc])*
+            pub fn $name, $into, $size<$a, T: $bound>(
+                $stream, $($argument: $type),+; $options: $options_type
+            ) -> Tensor<T> { $grouped.job($stream)? }
+        }
+
+        #[doc = concat!("[`", stringify!($name), "`] for a min or a max, and its `arg`:")]
+        /// the position of each winner among the entries, or -1 where there is none.
+        pub fn $with_arg<$a, T: $bound>(
+            $stream: &Stream, $($argument: $type,)+ $options: $options_type,
+        ) -> Result<(Tensor<T>, Tensor<i64>)> {
+            named(stringify!($name), || $grouped.with_arg($stream))
+        }
+
+        #[doc = concat!("[`", stringify!($with_arg), "`] into `out` and `arg`, with the workspace")]
+        #[doc = concat!("that [`", stringify!($size), "`] asks for.")]
+        #[allow(clippy::too_many_arguments)]
+        pub fn $with_arg_into<$a, T: $bound>(
+            $stream: &Stream, $($argument: $type,)+ out: impl Into<TensorViewMut<$a, T>>,
+            arg: impl Into<TensorViewMut<$a, i64>>, workspace: Workspace, $options: $options_type,
+        ) -> Result<()> {
+            let outputs = [out.into().raw, arg.into().raw];
+            named(stringify!($name), || $grouped.with_arg_into($stream, outputs, workspace))
+        }
+    };
     (
         $(#[$doc:meta])*
         pub fn $name:ident, $into:ident, $size:ident<$a:lifetime, T: $bound:ident>(

@@ -2,15 +2,15 @@
 //! for rows that were not chosen, or everywhere if an index is bad.
 
 use super::ScatterOptions;
-use super::forms::{and_then, forms, require_out_shape};
+use super::forms::{forms, require_shape};
 use super::scatter::Scatter;
 use super::sparse_gather::{first_entries, first_rows};
 use crate::engine::{Call, Combine, Factors, Operator};
-use crate::error::{Result, ensure, named};
+use crate::error::{Result, and_then, ensure, named};
 use crate::tensor::{Layout, RawView, Scratch};
 use crate::{Indices, Number, Stream, Tensor, TensorView, TensorViewMut, Workspace};
 
-fn gradient<'a, T: Number>(
+pub(super) fn gradient<'a, T: Number>(
     operator: Operator,
     grad: RawView<'a>,
     dim: isize,
@@ -221,7 +221,7 @@ impl<'a> CatGradient<'a> {
 
     fn run(&self, stream: &Stream, outs: &[RawView], scratch: Scratch) -> Result<()> {
         for (number, ((part, layout), out)) in self.parts.iter().zip(outs).enumerate() {
-            require_out_shape(out, layout.shape())?;
+            require_shape(out, "out", layout.shape())?;
             part.call.check_reduce(stream, &part.reduce(), out, &scratch)?;
             let indices = self.parts.iter().map(|(part, _)| (&part.index.raw, "an index"));
             let others = outs[..number].iter().map(|out| (out, "another output"));

@@ -90,6 +90,6 @@ impl<'a> SourceGradient<'a> {
             return Select::new(grad, dim as isize, index, None)?.run(stream, call, out);
         }
         let route = Route { index: &index, col: None, rows: grad.shape()[dim] };
-        call.weigh(stream, &Weigh { table: grad, dim, route, factors, scale_by_entry: false }, out)
+        call.weigh(stream, &Weigh::new(grad, dim, route, factors), out)
     }
 }

@@ -1,10 +1,10 @@
 use gatherix_kernels::params::IndexKind;
 
 use super::AddOptions;
-use super::forms::{Job, and_then, forms};
+use super::forms::{Job, forms};
 use super::scatter::Scatter;
-use crate::engine::{Call, Combine, Factors, Hints, Operator, Route, Weigh, accumulators};
-use crate::error::{Result, ensure, named};
+use crate::engine::{Call, Combine, Factors, Hints, Operator, Route, Weigh};
+use crate::error::{Result, and_then, ensure, named};
 use crate::tensor::{Layout, RawView, Scratch};
 use crate::{Bounds, Indices, Number, Stream, Tensor, TensorView, TensorViewMut, Workspace};
 
@@ -58,13 +58,14 @@ fn scale_gradient<'a, T: Number>(
     );
     let last = shape.len() - 1;
     let (width, height) = (shape[last], source.layout.len().checked_div(shape[last]).unwrap_or(0));
-    let (products, totals) = (accumulators(shape, T::KIND)?, accumulators(&[1, width], T::KIND)?);
-    let result = accumulators(&grad.shape()[last..], T::KIND)?;
+    let accumulators = |shape: &[usize]| Layout::contiguous(shape, size_of::<T::Accumulator>());
+    let (products, totals) = (accumulators(shape)?, accumulators(&[1, width])?);
+    let result = accumulators(&grad.shape()[last..])?;
 
     // Both sums, with their sources yet to be placed in the workspace.
     let nowhere = |layout| RawView::unplaced(stream.device(), layout);
     let sum = |alpha| Combine::Sum(Factors::new::<T::Accumulator>(alpha, None));
-    let source_of_rows = nowhere(accumulators(&[width], T::KIND)?);
+    let source_of_rows = nowhere(accumulators(&[width])?);
     let (combine, hints) = (sum(options.alpha), Hints::default());
     let by_index =
         Scatter { call, source: source_of_rows, dim: 0, index, col: None, size, combine, hints };
@@ -72,7 +73,7 @@ fn scale_gradient<'a, T: Number>(
     let (one_group, _) = Layout::contiguous(&[1], size_of::<u32>())?.broadcast_to(&[height])?;
     let down_columns = Scatter {
         call: Call { bounds: Bounds::Clamp, ..call },
-        source: nowhere(accumulators(&[height, width], T::KIND)?),
+        source: nowhere(accumulators(&[height, width])?),
         index: Indices::of(nowhere(one_group), IndexKind::U32),
         size: 1,
         combine: sum(options.alpha.filter(|_| dim != last)),
@@ -87,7 +88,7 @@ fn scale_gradient<'a, T: Number>(
     Ok(Job::new(result, workspace, move |out, mut scratch| {
         let (products, totals) = (scratch.take(products)?, scratch.take(totals)?);
         let route = Route { index: &index, col: None, rows: size };
-        let weigh = Weigh { table: grad, dim, route, factors, scale_by_entry: true };
+        let weigh = Weigh { scale_by_entry: true, ..Weigh::new(grad, dim, route, factors) };
         stream.check_apart(
             [(&grad, "grad"), (&source, "source"), (&index.raw, "index")],
             [(out, "out")],

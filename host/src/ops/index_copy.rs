@@ -1,11 +1,11 @@
 use gatherix_kernels::params::IndexKind;
 
 use super::ScatterOptions;
-use super::forms::{Job, and_then, forms};
+use super::forms::{Job, forms};
 use super::scatter::Scatter;
 use super::select::Select;
-use crate::engine::{Call, Combine, Operator, Plan, Route, sort_workspace, zero_workspace, zeros};
-use crate::error::{Result, named};
+use crate::engine::{Call, Combine, Groups, Needs, Operator, Reading, zero_workspace, zeros};
+use crate::error::{Result, and_then, named};
 use crate::tensor::{Layout, RawView, Scratch};
 use crate::{
     Bounds, Element, Indices, Number, Stream, Tensor, TensorView, TensorViewMut, Workspace,
@@ -96,32 +96,23 @@ fn source_gradient<'a>(
     dim: isize,
     index: Indices<'a>,
 ) -> Result<Job<impl FnOnce(&RawView, Scratch) -> Result<()> + 'a>> {
-    let (axis, len) = (grad.layout.dim(dim)?, index.checked_len("index")?);
-    let route = Route { index: &index, col: None, rows: grad.shape()[axis] };
-    route.check_sortable()?;
-    let winners = Layout::contiguous(&[len], size_of::<i64>())?;
-    let sorting = Plan::room(&route, sort_workspace(stream, &route, call.bounds))?;
-    Ok(Job::new(
-        grad.layout.resized(axis, len)?,
-        Scratch::room(winners.bytes()) + sorting,
-        move |out, mut scratch| {
-            let route = Route { index: &index, col: None, rows: grad.shape()[axis] };
-            let inputs = route.views().zip(["index"]).chain([(&grad, "grad")]);
-            stream.check_apart(inputs, [(out, "out"), (&scratch.free, "the workspace")])?;
+    let axis = grad.layout.dim(dim)?;
+    let groups = Groups::by_index(index, grad.shape()[axis])?;
+    let winners = Layout::list(groups.len(), size_of::<i64>());
+    let workspace =
+        groups.workspace(&call, stream, Needs::Pairs, Scratch::room(winners.bytes()))?;
+    Ok(Job::new(grad.layout.resized(axis, groups.len())?, workspace, move |out, scratch| {
+        let inputs = groups.inputs().chain([(&grad, "grad")]);
+        stream.check_apart(inputs, [(out, "out"), (&scratch.free, "the workspace")])?;
+        groups.with_plan(&call, stream, Needs::Pairs, scratch, |plan, mut scratch| {
             let winners = Indices::of(scratch.take(winners)?, IndexKind::I64);
-            let (plan, built) = match index.plan {
-                Some(plan) => (plan, Ok(())),
-                None => {
-                    let plan = Plan::within(&mut scratch, &route, call.bounds)?;
-                    (plan, call.build_plan(stream, &route, &plan, scratch))
-                }
-            };
             let skipping =
                 Call { bounds: Bounds::Fill, fill: &[0; 8][..grad.layout.element_bytes()], ..call };
-            let gather = || Select::new(grad, dim, winners, None)?.run(stream, skipping, out);
-            and_then(built, || and_then(call.winners(stream, &plan, &winners.raw), gather))
-        },
-    ))
+            and_then(call.read_plan(stream, &plan, Reading::Winners, &winners.raw), || {
+                Select::new(grad, dim, winners, None)?.run(stream, skipping, out)
+            })
+        })
+    }))
 }
 
 /// Copies the gradient, then copies zeros over it.

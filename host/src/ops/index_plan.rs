@@ -1,10 +1,9 @@
 use std::fmt;
 
-use crate::engine::{Call, Operator, Plan, Route, sort_workspace};
+use crate::engine::{Call, Needs, Operator, Plan, Route, sort_workspace};
 use crate::error::{Result, ensure, named};
-use crate::runtime::Access;
-use crate::tensor::{Layout, RawView, Scratch};
-use crate::{Bounds, Device, Indices, Stream, Tensor, Workspace, cpu, gpu};
+use crate::tensor::Scratch;
+use crate::{Bounds, Device, Indices, Stream, Tensor, Unique, Workspace};
 
 const OPERATOR: Operator = Operator::IndexPlan;
 
@@ -57,18 +56,6 @@ impl PlanOptions {
     }
 }
 
-/// The distinct rows of an index, from [`IndexPlan::unique`].
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Unique {
-    /// The rows, in ascending order.
-    pub rows: Tensor<i64>,
-    /// For each entry, where its row stands in `rows`; -1 if it is skipped.
-    pub inverse: Tensor<i64>,
-    /// How many entries name each of `rows`.
-    pub counts: Tensor<i64>,
-}
-
 impl IndexPlan {
     /// The plan of `index`, whose entries choose among `size` rows. Both must number under 2^32.
     pub fn new<'a>(
@@ -77,22 +64,30 @@ impl IndexPlan {
         size: usize,
         options: PlanOptions,
     ) -> Result<Self> {
-        named(OPERATOR.name(), || {
-            let (index, bounds) = (index.into(), options.bounds);
-            let route = bare_route(&index, size)?;
-            // It would be usable, and unsorted, until the graph ran.
-            ensure!(
-                !stream.is_capture(),
-                Capture,
-                "a plan cannot be made within a graph; make it first, and capture `rebuild`"
-            );
-            let memory = Tensor::for_output(stream, Plan::layout(route.len())?)?;
-            let mut plan = Self { memory, len: route.len(), size, bounds };
-            Scratch::allocated(stream, sort_workspace(stream, &route, bounds), |scratch| {
-                plan.build(stream, &route, scratch)
-            })?;
-            Ok(plan)
-        })
+        let call = Call { bounds: options.bounds, ..Call::plain(OPERATOR) };
+        named(OPERATOR.name(), || Self::during(&call, stream, index.into(), size))
+    }
+
+    /// A plan whose errors are those of `call`.
+    pub(super) fn during(
+        call: &Call,
+        stream: &Stream,
+        index: Indices,
+        size: usize,
+    ) -> Result<Self> {
+        let (route, bounds) = (bare_route(&index, size)?, call.bounds);
+        // It would be usable, and unsorted, until the graph ran.
+        ensure!(
+            !stream.is_capture(),
+            Capture,
+            "a plan cannot be made within a graph; make it first, and capture `rebuild`"
+        );
+        let memory = Tensor::for_output(stream, Plan::layout(route.len())?)?;
+        let mut plan = Self { memory, len: route.len(), size, bounds };
+        Scratch::allocated(stream, sort_workspace(stream, &route, bounds), |scratch| {
+            plan.build(call, stream, &route, scratch)
+        })?;
+        Ok(plan)
     }
 
     /// Makes this the plan of another `index` of the same length, and allocates nothing.
@@ -107,7 +102,13 @@ impl IndexPlan {
             let route = bare_route(&index, self.size)?;
             let (len, own) = (route.len(), self.len());
             ensure!(len == own, Shape, "the index has {len} entries, but the plan has {own}");
-            self.build(stream, &route, workspace.lend(stream, self.rebuild_workspace(stream))?)
+            let scratch = workspace.lend(stream, self.rebuild_workspace(stream))?;
+            self.build(
+                &Call { bounds: self.bounds, ..Call::plain(OPERATOR) },
+                stream,
+                &route,
+                scratch,
+            )
         })
     }
 
@@ -120,10 +121,16 @@ impl IndexPlan {
         )
     }
 
-    fn build(&mut self, stream: &Stream, route: &Route, scratch: Scratch) -> Result<()> {
+    fn build(
+        &mut self,
+        call: &Call,
+        stream: &Stream,
+        route: &Route,
+        scratch: Scratch,
+    ) -> Result<()> {
         let (len, size, bounds) = (self.len(), self.size, self.bounds);
         let plan = Plan { memory: self.memory.view_mut().raw, len, size, bounds };
-        Call { bounds, ..Call::plain(OPERATOR) }.build_plan(stream, route, &plan, scratch)
+        call.build_plan(stream, route, &plan, Needs::Pairs, scratch)
     }
 
     /// The number of entries.
@@ -148,51 +155,11 @@ impl IndexPlan {
 
     /// The distinct rows. Their number depends on the data, so on a GPU this waits for `stream`.
     pub fn unique(&self, stream: &Stream) -> Result<Unique> {
-        named(Operator::Unique.name(), || {
-            stream.require_device("the plan", self.device())?;
-            stream.require_no_capture()?;
-            let [rows, inverse, counts] = match stream.gpu() {
-                Some(gpu) => self.unique_on_gpu(stream, &gpu.target())?.map(Ok),
-                // SAFETY: the plan is on the CPU, and built.
-                None => unsafe { cpu::unique(&Call::plain(Operator::Unique), &self.parts()) }?.map(
-                    |list| {
-                        let len = list.len();
-                        Tensor::from_vec(stream, list, &[len])
-                    },
-                ),
-            };
-            Ok(Unique { rows: rows?, inverse: inverse?, counts: counts? })
-        })
+        let call = Call::plain(Operator::Unique);
+        named(call.operator.name(), || Unique::of(&call, stream, &self.parts()))
     }
 
-    /// The host waits for the count anyway, so it also sums the tiles' counts.
-    fn unique_on_gpu(&self, stream: &Stream, target: &gpu::Target) -> Result<[Tensor<i64>; 3]> {
-        let (call, plan) = (Call::plain(Operator::Unique), self.parts());
-        let run = |tiles: &RawView, outputs: Option<[&RawView; 3]>| {
-            let work = gpu::plan_unique(&call, &plan, tiles, outputs, target)?;
-            let written =
-                outputs.into_iter().flatten().chain([tiles]).map(|view| (view, Access::Write));
-            // SAFETY: the work stays within these views, which are on the stream's device.
-            unsafe { stream.submit(work, written.chain([(&plan.memory, Access::Read)])) }
-        };
-        let mut tiles = Tensor::<u32>::zeros(stream, &[gpu::unique_tiles(&plan)])?;
-        run(&tiles.view_mut().raw, None)?;
-        let (mut before, mut count) = (tiles.to_vec(stream)?, 0);
-        for tile in &mut before {
-            count += std::mem::replace(tile, count);
-        }
-        tiles.copy_from_slice(stream, &before)?;
-        let list =
-            |len: usize| Tensor::for_output(stream, Layout::contiguous(&[len], size_of::<i64>())?);
-        let mut lists = [list(count as usize)?, list(plan.len)?, list(count as usize)?];
-        run(
-            &tiles.view_mut().raw,
-            Some(lists.each_mut().map(|list| list.view_mut().raw).each_ref()),
-        )?;
-        Ok(lists)
-    }
-
-    fn parts(&self) -> Plan<'_> {
+    pub(super) fn parts(&self) -> Plan<'_> {
         Plan {
             memory: self.memory.view().raw,
             len: self.len(),

@@ -1,5 +1,5 @@
 use super::GatherOptions;
-use super::forms::require_out_shape;
+use super::forms::require_shape;
 use crate::engine::{Call, GATHER_WORKSPACE_BYTES, Gather, Operator};
 use crate::error::{Result, ensure, error, named};
 use crate::tensor::{Layout, RawView};
@@ -97,7 +97,7 @@ impl<'a> Cat<'a> {
 
     /// `out` must come from a mutable view of the sources' element type.
     fn run_into(self, stream: &Stream, call: Call, out: RawView) -> Result<()> {
-        require_out_shape(&out, self.result.shape())?;
+        require_shape(&out, "out", self.result.shape())?;
         let (mut gathers, mut start) = (Vec::with_capacity(self.parts.len()), 0);
         for (table, index, rows) in self.parts {
             let share = out.derive(|layout| layout.narrow(0, start, rows.len()))?;

@@ -83,8 +83,8 @@ impl<T: Element> Default for HostOptions<T> {
     }
 }
 
-/// The options of [`index_copy`](crate::index_copy) and of the gathers' gradients. By default a bad
-/// index is an error, and rows may repeat.
+/// The options of [`index_copy`](crate::index_copy), [`index_reduce`](crate::index_reduce) and the
+/// gathers' gradients. By default a bad index is an error, and rows may repeat.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct ScatterOptions {

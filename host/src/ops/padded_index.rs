@@ -2,9 +2,9 @@ use std::marker::PhantomData;
 
 use gatherix_kernels::params::ListName;
 
-use super::forms::and_then;
+use super::forms::require_shape;
 use crate::engine::{Bins, Offsets, Operator, Padding};
-use crate::error::{Result, ensure, named};
+use crate::error::{Result, and_then, ensure, named};
 use crate::tensor::{Layout, RawView, Scratch};
 use crate::{Element, Indices, Stream, Tensor, TensorView, TensorViewMut, Workspace};
 
@@ -151,12 +151,7 @@ pub fn padded_index_into<'a>(
         for ((view, name), len) in
             outputs.iter().zip(lengths(&padding).into_iter().chain([slots; 2]))
         {
-            let shape = view.shape();
-            ensure!(
-                shape == [len],
-                Shape,
-                "{name} has shape {shape:?}, but the result has [{len}]"
-            );
+            require_shape(view, name, &[len])?;
         }
         stream.check_apart(padding.inputs(), outputs)?;
         let bins = Bins { rows, size, length, offset };

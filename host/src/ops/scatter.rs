@@ -1,7 +1,7 @@
 //! What the operators on the reduce engine have in common.
 
 use super::forms::Job;
-use crate::engine::{Call, Combine, Hints, Reduce, Route};
+use crate::engine::{Call, Combine, Hints, Reduce, Route, Terms};
 use crate::error::{Result, ensure};
 use crate::runtime::Stream;
 use crate::tensor::{Indices, Layout, RawView, Scratch};
@@ -27,6 +27,7 @@ impl<'a> Scatter<'a> {
             source: self.source,
             dim: self.dim,
             route,
+            terms: Terms::default(),
             combine: self.combine,
             hints: self.hints,
         }

@@ -12,13 +12,13 @@ mod workspace;
 
 pub use indices::{IndexElement, Indices};
 pub use layout::MAX_RANK;
-pub use number::Number;
+pub use number::{Float, Number};
 pub use owned::Tensor;
 pub use view::{TensorView, TensorViewMut};
 pub use workspace::Workspace;
 
 pub(crate) use layout::Layout;
-pub(crate) use number::{Arithmetic, NumberKind, Sealed};
+pub(crate) use number::{NumberKind, Sealed};
 pub(crate) use owned::{layout_of, zeroed_vec};
 pub(crate) use raw::{Address, RawView};
 pub(crate) use workspace::Scratch;

@@ -231,6 +231,14 @@ accumulator!(F64, f64::from_bits, f64::to_bits);
 accumulator!(I32, Wrapping, |Wrapping(bits)| bits);
 accumulator!(I64, Wrapping, |Wrapping(bits)| bits);
 
+pub fn divide_f32(a: u32, b: u32) -> u32 {
+    (f32::from_bits(a) / f32::from_bits(b)).to_bits()
+}
+
+pub fn divide_f64(a: u64, b: u64) -> u64 {
+    (f64::from_bits(a) / f64::from_bits(b)).to_bits()
+}
+
 pub fn f16_to_f32(bits: u16) -> u32 {
     half::f16::from_bits(bits).to_f32().to_bits()
 }

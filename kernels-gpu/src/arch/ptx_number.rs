@@ -5,17 +5,34 @@ use core::arch::asm;
 
 use super::Accumulator;
 
+macro_rules! binary {
+    ($opcode:literal, $class:ident, $a:expr, $b:expr) => {{
+        let result;
+        // SAFETY: arithmetic on registers.
+        unsafe {
+            asm!(
+                concat!($opcode, " {}, {}, {};"),
+                out($class) result,
+                in($class) $a,
+                in($class) $b,
+                options(pure, nomem, nostack),
+            );
+        }
+        result
+    }};
+}
+
 macro_rules! accumulator {
     ($type:ty, $class:ident, $add:literal, $mul:literal, $atomic:literal) => {
         impl Accumulator for $type {
             #[inline(always)]
             fn plus(self, other: Self) -> Self {
-                accumulator!(@binary $add, $class, self, other)
+                Self(binary!($add, $class, self.0, other.0))
             }
 
             #[inline(always)]
             fn times(self, other: Self) -> Self {
-                accumulator!(@binary $mul, $class, self, other)
+                Self(binary!($mul, $class, self.0, other.0))
             }
 
             #[inline(always)]
@@ -32,26 +49,24 @@ macro_rules! accumulator {
             }
         }
     };
-    (@binary $opcode:literal, $class:ident, $a:expr, $b:expr) => {{
-        let result;
-        // SAFETY: arithmetic on registers.
-        unsafe {
-            asm!(
-                concat!($opcode, " {}, {}, {};"),
-                out($class) result,
-                in($class) $a.0,
-                in($class) $b.0,
-                options(pure, nomem, nostack),
-            );
-        }
-        Self(result)
-    }};
 }
 
 accumulator!(super::F32, reg32, "add.rn.f32", "mul.rn.f32", "add.f32");
 accumulator!(super::F64, reg64, "add.rn.f64", "mul.rn.f64", "add.f64");
 accumulator!(super::I32, reg32, "add.u32", "mul.lo.u32", "add.u32");
 accumulator!(super::I64, reg64, "add.u64", "mul.lo.u64", "add.u64");
+
+/// The bits of the quotient of the `f32`s with these bits.
+#[inline(always)]
+pub fn divide_f32(a: u32, b: u32) -> u32 {
+    binary!("div.rn.f32", reg32, a, b)
+}
+
+/// The bits of the quotient of the `f64`s with these bits.
+#[inline(always)]
+pub fn divide_f64(a: u64, b: u64) -> u64 {
+    binary!("div.rn.f64", reg64, a, b)
+}
 
 /// The bits of the `f32` that equals the `f16` with these bits.
 #[inline(always)]

@@ -47,6 +47,16 @@ pub struct IndexList {
     pub policy: Policy,
 }
 
+/// A one-dimensional output.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct OutList {
+    /// The first element.
+    pub address: u64,
+    /// From one element to the next.
+    pub stride: i64,
+}
+
 /// The way from a position to a table row: `index[position]`, or `col[index[position]]`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{OffsetList, PlanAddresses, Reporter};
+use super::{OffsetList, OutList, PlanAddresses, Reporter};
 
 /// Counts of slots stop here, far beyond any memory, so that no sum of them overflows.
 pub const MAX_SLOTS: u64 = 1 << 54;
@@ -11,7 +11,7 @@ pub const MAX_SLOTS: u64 = 1 << 54;
 pub const BIN_DEPTH: usize = 4;
 
 /// Slots that each thread of `pad_rows` writes.
-pub const PAD_DEPTH: usize = 8;
+pub const PAD_DEPTH: usize = 4;
 
 /// What is known of a bin. It starts out as zeros.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -25,16 +25,6 @@ pub struct Bin {
     pub length: u64,
     /// The slots in the bins before it.
     pub first_slot: u64,
-}
-
-/// A one-dimensional output.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct OutList {
-    /// The first element.
-    pub address: u64,
-    /// From one element to the next.
-    pub stride: i64,
 }
 
 /// Parameters of `bin_rows`, `place_bins` and `pad_rows`.

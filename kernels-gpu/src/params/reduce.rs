@@ -7,7 +7,10 @@ use core::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Divisor, List, Lookup, MAX_AXES, PlanAddresses, Reporter, SmallDivisor};
+use super::{
+    Divisor, FillPattern, IndexList, List, Lookup, MAX_AXES, OutList, PlanAddresses, Reporter,
+    SmallDivisor,
+};
 
 /// Contributions that are summed left to right. It decides the bits of every sum, on every device,
 /// so it never changes.
@@ -26,7 +29,11 @@ pub const MAX_TILE_ENTRIES: u32 = 1024;
 /// The most lanes of each row that a block of `leaves` takes.
 pub const MAX_CHUNK_LANES: u32 = 32;
 
-/// A byte offset or stride in each of the three operands.
+/// A byte offset or stride in each of the four operands.
+///
+/// The *tags* are what min, max and product note beside a result. For min and max that is `arg`, an
+/// `i64`. For a product it is a *tally* of two `u64`: the bits of the product of all terms but the
+/// zeros, and the number of those.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 #[allow(missing_docs)]
@@ -34,14 +41,26 @@ pub struct Steps {
     pub source: i64,
     pub target: i64,
     pub scale: i64,
+    pub tags: i64,
 }
 
 impl Steps {
     /// `count` of these steps.
     #[inline]
     pub fn times(self, count: usize) -> Self {
-        let times = |step: i64| step.wrapping_mul(count as i64);
-        Self { source: times(self.source), target: times(self.target), scale: times(self.scale) }
+        Self::default().advanced(count as u64, self)
+    }
+
+    /// These offsets, after `count` steps of `by`.
+    #[inline(always)]
+    pub fn advanced(self, count: u64, by: Self) -> Self {
+        let step = |from: i64, by: i64| from.wrapping_add(by.wrapping_mul(count as i64));
+        Self {
+            source: step(self.source, by.source),
+            target: step(self.target, by.target),
+            scale: step(self.scale, by.scale),
+            tags: step(self.tags, by.tags),
+        }
     }
 }
 
@@ -59,7 +78,7 @@ pub struct ColumnAxis {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Operands {
-    /// Each one's first element. Without a scale, that address is 0.
+    /// Each one's first element. Without a scale or tags, that address is 0.
     pub start: Steps,
     /// From one row to the next. The scale moves with the rows that the index names.
     pub row_steps: Steps,
@@ -69,6 +88,8 @@ pub struct Operands {
     pub lanes: Divisor,
     /// From one element of a lane to the next, in the scale.
     pub scale_step: i64,
+    /// Likewise in the tags.
+    pub tag_step: i64,
     /// The bits of the last factor, in the accumulator's type.
     pub alpha: u64,
     /// 1 to add to what the target holds, 0 to overwrite it.
@@ -79,6 +100,37 @@ pub struct Operands {
     pub inner_axes: [ColumnAxis; MAX_AXES - 1],
 }
 
+/// What an entry contributes of its source row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct ShareKind(u64);
+
+impl ShareKind {
+    /// All of it.
+    pub const WHOLE: Self = Self(0);
+    /// Its product with the element of the list at the entry's position.
+    pub const WEIGHTED: Self = Self(1);
+    /// Its quotient by the `u32` of the list at that row.
+    pub const DIVIDED: Self = Self(2);
+    /// The elements whose `arg` in the tags is the entry's position, and zeros for the others.
+    pub const WON: Self = Self(3);
+    /// For `weigh`: its product with all terms of the row's tally but the entry's own, which is the
+    /// scale.
+    pub const OTHERS: Self = Self(4);
+}
+
+/// A [`ShareKind`] with its list.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Share {
+    /// Which share it is.
+    pub kind: ShareKind,
+    /// The list's first element.
+    pub list: u64,
+    /// From one element to the next.
+    pub stride: i64,
+}
+
 /// Parameters of `leaves`, `join` and `copy_last`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -87,6 +139,14 @@ pub struct ReduceParams {
     pub operands: Operands,
     /// The groups.
     pub plan: PlanAddresses,
+    /// Unless absent, an entry's source row is not its position, but what stands there in this list.
+    /// An entry for which that is no row is left out.
+    pub via: IndexList,
+    /// What the weighted `leaves` take of that row.
+    pub share: Share,
+    /// 1 for the fold's other result: a mean for a sum, a minimum for a maximum, a tally in the
+    /// target for a product. Else 0.
+    pub variant: u64,
     /// The number of entries.
     pub len: u32,
     /// Entries in a block of `leaves`.
@@ -112,7 +172,7 @@ pub struct ReduceParams {
     pub reporter: Reporter,
 }
 
-/// Parameters of `add_atomic` and `weigh`, which read the index as it stands.
+/// Parameters of `add_atomic`, `weigh` and `dot`, which read the index as it stands.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct DirectParams {
@@ -127,7 +187,38 @@ pub struct DirectParams {
     pub scale_entry_step: i64,
     /// For `weigh`: 1 to store accumulators, 0 to round to the element type.
     pub keep_wide: u64,
+    /// For `weigh`: what an entry takes of its row, before the scale.
+    pub share: Share,
+    /// For `weigh` and `dot`: unless 0, a `Verdict` that makes every result zero if it is bad.
+    pub verdict: u64,
+    /// For `dot`: a `u32` for each entry, which is its row in the scale.
+    pub groups: u64,
+    /// For `dot`: an element for each entry.
+    pub out: OutList,
+    /// For `dot`: the logarithm of the threads that share an entry, at most [`DOT_CHAINS`].
+    pub chain_bits: u64,
     /// Where a bad index goes.
+    pub reporter: Reporter,
+}
+
+/// The sums into which the products of a row are dealt in turn. Like [`LEAF`], it decides bits.
+pub const DOT_CHAINS: u32 = 32;
+
+/// Parameters of `blank`, which sets every element of the target.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct BlankParams {
+    /// Only the target is used.
+    pub operands: Operands,
+    /// Its number of lanes in all rows.
+    pub total_lanes: u64,
+    /// The size of one.
+    pub lane_bytes: u64,
+    /// What each is set to.
+    pub value: FillPattern,
+    /// Unless 0, a `Verdict` that leaves the target as it is if it is bad.
+    pub verdict: u64,
+    /// Where its bad index goes.
     pub reporter: Reporter,
 }
 
@@ -139,5 +230,9 @@ impl List<ColumnAxis> for ReduceParams {
 }
 
 impl List<ColumnAxis> for DirectParams {
+    const OFFSET: usize = offset_of!(Self, operands.inner_axes);
+}
+
+impl List<ColumnAxis> for BlankParams {
     const OFFSET: usize = offset_of!(Self, operands.inner_axes);
 }

@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Lookup, Reporter};
+use super::{Lookup, OffsetList, Reporter};
 
 /// The key of an entry that is skipped or bad. No row has this number.
 pub const NO_ROW: u32 = u32::MAX;
@@ -58,7 +58,7 @@ pub struct SortTally {
 pub struct SortParams {
     /// The index; it has at least 1 and fewer than 2^32 entries.
     pub lookup: Lookup,
-    /// What is built. With `keys` 0, `sort_count` only checks.
+    /// What is built. With `keys` 0, `sort_count` only checks. With `verdict` 0, none is given.
     pub plan: PlanAddresses,
     /// A [`SortTally`]. For `sort_block` it is instead a `u32` to clear, or 0.
     pub tally: u64,
@@ -80,6 +80,23 @@ pub struct SortParams {
     pub reporter: Reporter,
 }
 
+/// Consecutive entries that each thread of `expand_offsets` takes.
+pub const EXPAND_DEPTH: usize = 8;
+
+/// Parameters of `expand_offsets`, which builds the plan whose groups some offsets bound.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ExpandParams {
+    /// The most that they may be is the number of entries.
+    pub offsets: OffsetList,
+    /// Unless its index is absent, it is checked too, and an entry without a row joins no group.
+    pub lookup: Lookup,
+    /// What is built. The verdict starts out as zeros. With `pairs` 0, those are left to a sort.
+    pub plan: PlanAddresses,
+    /// Where a bad entry goes.
+    pub reporter: Reporter,
+}
+
 /// Parameters of the kernels that read a plan and no rows.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -95,7 +112,8 @@ pub struct PlanParams {
     pub rows: u64,
     /// An `i64` for each entry, for `unique_fill` and `mark_winners` to write.
     pub by_position: u64,
-    /// Where `unique_fill` writes how often each key occurs, as `i64`.
+    /// Where `unique_fill` writes how often each key occurs, as `i64`. `group_sizes` writes a `u32`
+    /// there instead, at the key's own place.
     pub counts: u64,
     /// A `u32` for each sorted entry, where `mark_firsts` writes its row if it is the first of its
     /// group, and else [`NO_ROW`].

@@ -3,11 +3,11 @@
 
 #![allow(clippy::missing_safety_doc)]
 
-use super::number::{Number, Sum};
-use crate::arch::{self, Accumulator, Params, Shared, Word};
-use crate::block::{offset, unrolled};
+use super::number::Sum;
+use crate::arch::{self, Params, Quad, Shared, Word};
+use crate::block::{store_first, unrolled};
 use crate::lookup::Row;
-use crate::params::{ATOMIC_DEPTH, BLOCK_THREADS, DirectParams, NO_ROW, ReduceParams};
+use crate::params::{ATOMIC_DEPTH, BLOCK_THREADS, BlankParams, DirectParams, NO_ROW, ReduceParams};
 
 /// Copies the last row of each group to the target.
 #[inline(always)]
@@ -69,34 +69,17 @@ pub(crate) unsafe fn add_atomic<S: Sum>(params: Params<DirectParams>, _: Shared)
     }
 }
 
-/// `target[entry] = alpha * (scale * source[row])`, and zero for an entry without a row.
+/// Sets one lane of the target in each thread.
 #[inline(always)]
-pub(crate) unsafe fn weigh<T: Number>(params: Params<DirectParams>, _: Shared) {
-    let (entry, lane) = params.operands.lanes.div_rem(arch::global_thread());
-    let mut bad = false;
-    // SAFETY: the entry is within the index and the target, and the row within the source. Every
-    // thread reaches the barrier.
+pub(crate) unsafe fn blank(params: Params<BlankParams>, _: Shared) {
+    let (number, [a, b, c, d]) = (arch::global_thread(), params.value);
+    let (row, lane) = params.operands.lanes.div_rem(number);
+    // SAFETY: the lane is within the target.
     unsafe {
-        if entry < params.lookup.index.len {
-            let (row, column) =
-                (params.lookup.find(entry).row, params.operands.column(&params, lane));
-            let mut product = T::Sum::widen(0);
-            if let Some(row) = row.number() {
-                product = T::read(column.source(row));
-                if let Some(scale) = column.scale(row) {
-                    product = T::read(offset(scale, entry, params.scale_entry_step)).times(product);
-                }
-                product = T::Sum::widen(params.operands.alpha).times(product);
-            }
-            if params.keep_wide != 0 {
-                T::Sum::pack::<<T::Sum as Number>::Word>(|_| product).store(column.target(entry));
-            } else {
-                T::pack::<T::Word>(|_| product).store(column.target(entry));
-            }
-            bad = row == Row::BAD;
-        }
-        if arch::barrier_or(bad) {
-            params.reporter.report_first_bad(1, |_| params.lookup);
+        let good = params.verdict == 0 || params.reporter.admits(params.verdict);
+        if good && number < params.total_lanes {
+            let target = params.operands.column(&params, lane).target(row);
+            store_first(Quad(a, b, c, d), params.lane_bytes as u32, target);
         }
     }
 }

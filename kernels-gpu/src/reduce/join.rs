@@ -4,8 +4,9 @@
 //! finishes the group if they are all that it has, and otherwise leaves their sum in place of the
 //! first.
 
+use super::fold::{Finished, Fold, Partial};
 use super::number::{Number, Sum};
-use crate::arch::{self, Accumulator, Params, Shared, Word};
+use crate::arch::{self, Params, Shared, Word};
 use crate::block::{gallop, offset, unrolled};
 use crate::params::{FAN_IN, LEAF, ReduceParams};
 
@@ -19,7 +20,7 @@ const LEVELS: usize = (FAN_IN as usize / BATCH).ilog2() as usize + 1;
 ///
 /// See the documentation of [`super`].
 #[inline(always)]
-pub(crate) unsafe fn join<T: Number>(params: Params<ReduceParams>, _: Shared) {
+pub(crate) unsafe fn join<T: Number, F: Fold>(params: Params<ReduceParams>, _: Shared) {
     // SAFETY: only joins that were written are read, and each element is within a row.
     unsafe {
         let joins = u32::load(params.join_count).min(2 * params.len.div_ceil(LEAF));
@@ -27,7 +28,7 @@ pub(crate) unsafe fn join<T: Number>(params: Params<ReduceParams>, _: Shared) {
         while item < u64::from(joins) * params.operands.lanes.value {
             let (number, element) = params.operands.lanes.div_rem(item);
             let join = u64::load(offset(params.joins, number, 8));
-            join_element::<T>(&params, join & 0xFFFF_FFFF, join >> 32, element);
+            join_element::<T, F>(&params, join & 0xFFFF_FFFF, join >> 32, element);
             item += params.join_threads;
         }
     }
@@ -37,14 +38,13 @@ pub(crate) unsafe fn join<T: Number>(params: Params<ReduceParams>, _: Shared) {
 ///
 /// Leaf number `leaf` of a group of several must start at `entry`, and `element` be within a row.
 #[inline(always)]
-unsafe fn join_element<T: Number>(
+unsafe fn join_element<T: Number, F: Fold>(
     params: &Params<ReduceParams>,
     entry: u64,
     leaf: u64,
     element: u64,
 ) {
-    type Partial<T> = <<T as Number>::Sum as Number>::Word;
-    let (span, sum_bytes) = (params.join_span, u64::from(Partial::<T>::BYTES));
+    let (span, sum_bytes) = (params.join_span, F::bytes::<T::Sum>());
     let entry_of = |child: u64| entry + child * span * u64::from(LEAF);
     let row_bytes = params.operands.lanes.value * sum_bytes;
     let partial = |is_first| params.partial_row(entry, is_first, row_bytes) + element * sum_bytes;
@@ -65,43 +65,46 @@ unsafe fn join_element<T: Number>(
         }
 
         // A binary counter: `waiting[level]` is a left subtree whose right one is still to come.
-        let mut waiting = [T::Sum::NOTHING; LEVELS];
+        let mut waiting = [F::nothing(); LEVELS];
         let (mut first, mut next) = (0, later_leaves);
         while first < children.min(FAN_IN) {
-            let mut sums = [T::Sum::NOTHING; BATCH];
+            let mut sums = [F::nothing(); BATCH];
             unrolled!(at in BATCH => {
                 if first + (at as u32) < children {
                     let address = if at == 0 && first == 0 { own } else { next };
-                    sums[at] = T::Sum::unpack(Partial::<T>::load_mutable(address), 0);
+                    sums[at] = F::load(address);
                 }
                 next = next.wrapping_add(2 * span * row_bytes);
             });
-            let (mut carry, mut rising) = (tree(sums), true);
+            let (mut carry, mut rising) = (tree::<T::Sum, F>(sums), true);
             unrolled!(level in LEVELS => {
                 if rising {
                     rising = first & ((BATCH as u32) << level) != 0;
-                    carry = waiting[level].plus(carry);
-                    waiting[level] = if rising { T::Sum::NOTHING } else { carry };
+                    carry = F::merge(waiting[level], carry);
+                    waiting[level] = if rising { F::nothing() } else { carry };
                 }
             });
             first += BATCH as u32;
         }
-        let mut total = [T::Sum::NOTHING; 8];
-        unrolled!(level in LEVELS => { total[0] = waiting[level].plus(total[0]); });
+        let mut total = [F::nothing(); 8];
+        unrolled!(level in LEVELS => { total[0] = F::merge(waiting[level], total[0]); });
 
         if leaf == 0 && children <= FAN_IN {
-            let column = params.operands.column(params, element);
-            column.finish::<T, T::Word>(key.into(), column.old(key.into()), &mut total);
+            let (column, row) = (params.operands.column(params, element), key.into());
+            let lane = Finished { params, column, row, old: column.old(row) };
+            F::finish::<T, T::Word>(lane, &total, || {
+                params.plan.group_size(params.len.into(), entry)
+            });
         } else {
-            T::Sum::pack::<Partial<T>>(|_| total[0]).store(own);
+            F::store(total[0], own);
         }
     }
 }
 
 #[inline(always)]
-fn tree<S: Sum>(mut sums: [S; BATCH]) -> S {
+fn tree<S: Sum, F: Fold>(mut sums: [Partial<S>; BATCH]) -> Partial<S> {
     // Node `n` of the tree takes the place of its left child once both children are done.
-    unrolled!(at in BATCH / 2 => { sums[at] = sums[2 * at].plus(sums[2 * at + 1]); });
-    unrolled!(at in BATCH / 4 => { sums[at] = sums[2 * at].plus(sums[2 * at + 1]); });
-    sums[0].plus(sums[1]).plus(sums[2].plus(sums[3]))
+    unrolled!(at in BATCH / 2 => { sums[at] = F::merge(sums[2 * at], sums[2 * at + 1]); });
+    unrolled!(at in BATCH / 4 => { sums[at] = F::merge(sums[2 * at], sums[2 * at + 1]); });
+    F::merge(F::merge(sums[0], sums[1]), F::merge(sums[2], sums[3]))
 }

@@ -1,7 +1,7 @@
 //! Sums leaves. A block takes a tile of sorted entries and a chunk of each row's lanes.
 //!
 //! ```text
-//! copy the tile's pairs, and a leaf's worth more, to shared memory
+//! copy the tile's keys and source rows, and a leaf's worth more, to shared memory
 //! find where the group of the tile's first entry began
 //! list the leaves that start in the tile
 //! for each leaf and lane, some thread: sum the leaf; finish its group, or leave a partial sum
@@ -9,15 +9,22 @@
 //!
 //! Work is cut by entries, so a hot row is shared by many blocks and an empty one costs nothing.
 
-use super::number::{Number, Sum};
-use crate::arch::{self, Accumulator, Params, Shared, Word};
+use super::fold::{Finished, Fold, Partials};
+use super::number::Number;
+use super::operands::Column;
+use crate::arch::{self, Params, Shared, Word};
 use crate::block::{offset, unrolled};
-use crate::params::{BLOCK_THREADS, FAN_IN, LEAF, MAX_TILE_ENTRIES, NO_ROW, ReduceParams};
+use crate::params::{
+    BLOCK_THREADS, FAN_IN, IndexKind, LEAF, MAX_TILE_ENTRIES, NO_ROW, ReduceParams,
+};
 
 const STAGED: u32 = MAX_TILE_ENTRIES + LEAF;
 
-/// Keys, positions, the list of leaves and its length.
-pub(crate) const LEAVES_SHARED_BYTES: usize = 4 * (2 * STAGED + MAX_TILE_ENTRIES + 1) as usize;
+/// Keys, source rows, the list of leaves and its length.
+pub(crate) const LEAVES_SHARED_BYTES: usize = 4 * (2 * STAGED + MAX_TILE_ENTRIES + 2) as usize;
+
+/// Those, and each entry's note for its share.
+pub(crate) const WEIGHTED_SHARED_BYTES: usize = LEAVES_SHARED_BYTES + 8 * STAGED as usize;
 
 /// Rows that a thread has in flight.
 const BATCH: usize = 4;
@@ -57,16 +64,23 @@ struct Tile<'a> {
     /// Entries in shared memory: the tile's, and up to a leaf more.
     staged: u32,
     keys: Shared<u32>,
-    positions: Shared<u32>,
+    rows: Shared<u32>,
     list: Shared<u32>,
     list_len: Shared<u32>,
+    /// Only if the terms are weighted.
+    notes: Shared<u64>,
 }
 
+/// With `WEIGHTED`, a term is the entry's share of its row.
+///
 /// # Safety
 ///
 /// See the documentation of [`super`].
 #[inline(always)]
-pub(crate) unsafe fn leaves<T: Number, W: Word>(params: Params<ReduceParams>, shared: Shared) {
+pub(crate) unsafe fn leaves<T: Number, W: Word, F: Fold, const WEIGHTED: bool>(
+    params: Params<ReduceParams>,
+    shared: Shared,
+) {
     let (number, chunk) = params.chunks.div_rem(arch::block_id().into());
     let start = number as u32 * u32::from(params.tile_entries);
     let words = |skip: u32| shared.after::<u32>(4 * skip);
@@ -75,15 +89,15 @@ pub(crate) unsafe fn leaves<T: Number, W: Word>(params: Params<ReduceParams>, sh
         start,
         staged: (params.len - start).min(u32::from(params.tile_entries) + LEAF),
         keys: words(0),
-        positions: words(STAGED),
+        rows: words(STAGED),
         list: words(2 * STAGED),
         list_len: words(2 * STAGED + MAX_TILE_ENTRIES),
+        notes: shared.after(LEAVES_SHARED_BYTES as u32),
     };
     // SAFETY: the tile is within the plan, which is built. Every thread gets the same verdict, and
     // each list entry and lane exists.
     unsafe {
-        tile.stage();
-        if !params.reporter.admits(params.plan.verdict) {
+        if !tile.stage::<T, WEIGHTED>() {
             return;
         }
         tile.list_leaves(tile.entries_before(), chunk == 0);
@@ -95,7 +109,7 @@ pub(crate) unsafe fn leaves<T: Number, W: Word>(params: Params<ReduceParams>, sh
             let listed = params.chunk_lanes.quotient(item);
             let lane = chunk * u64::from(width) + u64::from(item - listed * width);
             if lane < params.operands.lanes.value {
-                tile.sum::<T, W>(&params, Leaf::decode(tile.list.get(listed)), lane);
+                tile.fold::<T, W, F, WEIGHTED>(&params, Leaf::decode(tile.list.get(listed)), lane);
             }
             item += BLOCK_THREADS;
         }
@@ -105,28 +119,52 @@ pub(crate) unsafe fn leaves<T: Number, W: Word>(params: Params<ReduceParams>, sh
 /// Each method needs the plan to be built, and every thread to call it in turn as [`leaves`] does.
 #[allow(clippy::missing_safety_doc)]
 impl Tile<'_> {
+    /// Tells whether the plan is good, and does nothing if it is not.
     #[inline(always)]
-    unsafe fn stage(&self) {
+    unsafe fn stage<T: Number, const WEIGHTED: bool>(&self) -> bool {
         const STEPS: usize = STAGED.div_ceil(BLOCK_THREADS) as usize;
+        let (params, via) = (self.params, &self.params.via);
         let at = |step: usize| arch::thread_id() + step as u32 * BLOCK_THREADS;
         let mut pairs = [crate::sort::Pair(0); STEPS];
-        // SAFETY: staged entries exist, and each thread writes its own words.
+        // SAFETY: staged entries exist, and so do their positions in `via`, which has position 0 too.
+        // Each thread writes its own words.
         unsafe {
             unrolled!(step in STEPS => {
                 if at(step) < self.staged {
-                    pairs[step] = self.params.plan.pair((self.start + at(step)).into());
+                    pairs[step] = params.plan.pair((self.start + at(step)).into());
                 }
             });
+            if !params.reporter.admits(params.plan.verdict) {
+                return false;
+            }
+            let (mut keys, mut rows) = ([0; STEPS], [0; STEPS]);
+            unrolled!(step in STEPS => {
+                (keys[step], rows[step]) = (pairs[step].key(), pairs[step].position());
+            });
+            if via.kind != IndexKind::ABSENT {
+                let values = via.read_many::<STEPS>(|step| rows[step].into());
+                unrolled!(step in STEPS => {
+                    match via.judge(values[step]).number() {
+                        Some(row) => rows[step] = row as u32,
+                        None => keys[step] = NO_ROW,
+                    }
+                });
+            }
             unrolled!(step in STEPS => {
                 if at(step) < self.staged {
-                    self.keys.set(at(step), pairs[step].key());
-                    self.positions.set(at(step), pairs[step].position());
+                    self.keys.set(at(step), keys[step]);
+                    self.rows.set(at(step), rows[step]);
+                    if WEIGHTED && keys[step] != NO_ROW {
+                        let (position, row) = (pairs[step].position().into(), rows[step].into());
+                        self.notes.set(at(step), params.share.note::<T>(position, row));
+                    }
                 }
             });
             if arch::thread_id() == 0 {
                 self.list_len.set(0, 0);
             }
         }
+        true
     }
 
     /// How many entries before the tile belong to the group of its first. Each round is one probe
@@ -197,56 +235,77 @@ impl Tile<'_> {
     }
 
     #[inline(always)]
-    unsafe fn sum<T: Number, W: Word>(&self, params: &Params<ReduceParams>, leaf: Leaf, lane: u64) {
-        let mut sums = [T::Sum::NOTHING; 8];
-        // SAFETY: the leaf's entries are staged. Keys are rows of the target, positions are rows of
+    unsafe fn fold<T: Number, W: Word, F: Fold, const WEIGHTED: bool>(
+        &self,
+        params: &Params<ReduceParams>,
+        leaf: Leaf,
+        lane: u64,
+    ) {
+        let mut partials = [F::nothing(); 8];
+        // SAFETY: the leaf's entries are staged. Keys are rows of the target, staged rows are rows of
         // the source, and every leaf has a row of partials.
         unsafe {
             let column = params.operands.column(params, lane);
-            let key = u64::from(self.keys.get(leaf.start));
-            let old: W = if leaf.is_only { column.old(key) } else { W::zeroed() };
+            let row = u64::from(self.keys.get(leaf.start));
+            let old: W = if leaf.is_only && !F::TAGGED { column.old(row) } else { W::zeroed() };
             let (mut next, end) = (leaf.start, leaf.start + leaf.len);
             if params.prefetch != 0 {
                 for later in next + BATCH as u32..end {
-                    arch::prefetch(column.source(self.positions.get(later).into()));
+                    arch::prefetch(column.source(self.rows.get(later).into()));
                 }
             }
             while next < end {
-                let mut rows = [W::zeroed(); BATCH];
+                let mut words = [W::zeroed(); BATCH];
                 unrolled!(step in BATCH => {
                     if next + (step as u32) < end {
-                        let position = self.positions.get(next + step as u32);
-                        rows[step] = W::load(column.source(position.into()));
+                        words[step] = W::load(column.source(self.rows.get(next + step as u32).into()));
                     }
                 });
                 unrolled!(step in BATCH => {
                     if next + (step as u32) < end {
-                        add_lane::<T, W>(&mut sums, rows[step]);
+                        let at = next + step as u32;
+                        self.absorb::<T, W, F, WEIGHTED>(&mut partials, &column, at, words[step]);
                     }
                 });
                 next += BATCH as u32;
             }
             if leaf.is_only {
-                return column.finish::<T, W>(key, old, &mut sums);
+                return F::finish::<T, W>(Finished { params, column, row, old }, &partials, || {
+                    leaf.len
+                });
             }
-            let sum_bytes = u64::from(<T::Sum as Number>::Word::BYTES);
-            let lane_bytes = sum_bytes * u64::from(W::BYTES / T::Word::BYTES);
+            let lane_bytes = F::bytes::<T::Sum>() * u64::from(W::BYTES / T::Word::BYTES);
             let row_bytes = params.operands.lanes.value * lane_bytes;
             let row =
                 params.partial_row((self.start + leaf.start).into(), leaf.is_first, row_bytes);
             unrolled!(at in W::BYTES / T::Word::BYTES => {
-                let word: <T::Sum as Number>::Word = T::Sum::pack(|_| sums[at]);
-                word.store(row + lane * lane_bytes + at as u64 * sum_bytes);
+                F::store(partials[at], row + lane * lane_bytes + at as u64 * F::bytes::<T::Sum>());
             });
         }
     }
-}
 
-#[inline(always)]
-fn add_lane<T: Number, W: Word>(sums: &mut [T::Sum; 8], lane: W) {
-    unrolled!(at in W::BYTES / T::Word::BYTES => {
-        sums[at] = sums[at].plus(T::unpack(lane, at));
-    });
+    /// Merges `word`, which is a lane of the row of the staged entry `at`, into `partials`.
+    #[inline(always)]
+    unsafe fn absorb<T: Number, W: Word, F: Fold, const WEIGHTED: bool>(
+        &self,
+        partials: &mut Partials<T>,
+        column: &Column,
+        at: u32,
+        word: W,
+    ) {
+        let mut values = T::unpack_all(word);
+        if WEIGHTED {
+            // SAFETY: the entry is staged, with its row and its note.
+            unsafe {
+                let (row, note) = (self.rows.get(at).into(), self.notes.get(at));
+                self.params.share.take::<T, W>(column, row, note, &mut values);
+            }
+        }
+        unrolled!(element in W::BYTES / T::Word::BYTES => {
+            let term = F::term(self.params, values[element], self.start + at);
+            partials[element] = F::merge(partials[element], term);
+        });
+    }
 }
 
 /// The greatest distance below twice `step`, a power of two, up to which `holds` is true.

@@ -2,7 +2,10 @@
 //!
 //! A group's contributions form leaves of [`LEAF`](crate::params::LEAF), counted from its first,
 //! each summed left to right. Leaf sums are combined in adjacent pairs, level by level. A missing
-//! partner is stood in for by the identity, which for floats is -0.0 and changes no bit.
+//! partner is stood in for by the identity, which for a sum of floats is -0.0 and changes no bit.
+//!
+//! A [`fold`] says what "sum" means: adding, multiplying, or keeping the extreme. A [`share`] says
+//! what an entry contributes. With an index in front of the source, that makes an embedding bag.
 //!
 //! | Kernel | Job |
 //! |---|---|
@@ -10,21 +13,28 @@
 //! | [`join`] | combines the leaves of longer groups, 256 at a time |
 //! | [`copy_last`] | takes each group's last row instead of a sum |
 //! | [`add_atomic`] | adds in any order, with no plan |
-//! | [`weigh`] | a gather that multiplies, for the gradients of a scaled sum |
+//! | [`blank`] | writes the result of an empty group, where that is not zero |
+//! | [`weigh`] | a gather that multiplies, for the gradients of the reductions |
+//! | [`dot`] | sums along each entry's row, for the gradient of the weights |
 //!
 //! Each kernel is unsafe in the same way: its parameters must describe memory that is valid for the
 //! whole launch, and it must be launched as the host's planner lays down. None relies on the pairs
 //! being sorted to stay within that memory, because a false `unique` hint leaves them unsorted.
 
 mod direct;
+mod fold;
+mod gradients;
 mod join;
 mod leaves;
 mod number;
 mod operands;
+mod share;
 
-pub(crate) use direct::{add_atomic, copy_last, weigh};
+pub(crate) use direct::{add_atomic, blank, copy_last};
+pub(crate) use fold::{Add, Extreme, Multiply};
+pub(crate) use gradients::{dot, weigh};
 pub(crate) use join::join;
-pub(crate) use leaves::{LEAVES_SHARED_BYTES, leaves};
+pub(crate) use leaves::{LEAVES_SHARED_BYTES, WEIGHTED_SHARED_BYTES, leaves};
 pub(crate) use number::{BF16, F16};
 
 use crate::block::offset;

@@ -1,5 +1,7 @@
 //! Element types, and the accumulators that they are summed in.
 
+use core::num::NonZero;
+
 use bytemuck::Zeroable;
 
 use crate::arch::{self, Accumulator, F32, F64, Half, I32, I64, Word};
@@ -21,6 +23,16 @@ pub(crate) trait Number {
     fn unpack<W: Word>(lane: W, at: usize) -> Self::Sum {
         let bit = at as u32 * 8 * Self::Word::BYTES;
         Self::widen(halves(lane)[bit as usize / 64] >> (bit % 64))
+    }
+
+    /// The elements of `lane`, and then unused ones.
+    #[inline(always)]
+    fn unpack_all<W: Word>(lane: W) -> [Self::Sum; 8] {
+        let mut values = [Self::Sum::ZERO; 8];
+        crate::block::unrolled!(at in W::BYTES / Self::Word::BYTES => {
+            values[at] = Self::unpack(lane, at);
+        });
+        values
     }
 
     /// The lane whose element `at` is `element(at)`.
@@ -57,14 +69,26 @@ fn halves<W: Word>(lane: W) -> [u64; 2] {
 pub(crate) trait Sum: Accumulator + Number<Sum = Self> {
     /// Adding it changes no bit of any number.
     const NOTHING: Self;
+    const ZERO: Self;
+    const ONE: Self;
+    /// It beats no number.
+    const LOWEST: Self;
+    /// The bits whose inversion reverses the order of the numbers.
+    const REVERSING: u64;
+    /// Gradients are taken only of these.
+    const IS_FLOAT: bool;
+
+    /// Whether this is the greater, where NaN is greater than any number and zeros are equal.
+    fn beats(self, other: Self) -> bool;
+    fn is_zero(self) -> bool;
+    /// The quotient by a `count` above 0. Integers round down.
+    fn over(self, count: u32) -> Self;
+    /// The quotient; only for a float.
+    fn divided_by(self, divisor: Self) -> Self;
 }
 
-macro_rules! sums {
-    ($($type:ident($word:ty), $nothing:expr;)+) => {$(
-        impl Sum for $type {
-            const NOTHING: Self = Self($nothing);
-        }
-
+macro_rules! accumulators {
+    ($($type:ident($word:ty)),+) => {$(
         impl Number for $type {
             type Word = $word;
             type Sum = Self;
@@ -82,11 +106,86 @@ macro_rules! sums {
     )+};
 }
 
-sums! {
-    F32(u32), (-0.0f32).to_bits();
-    F64(u64), (-0.0f64).to_bits();
-    I32(u32), 0;
-    I64(u64), 0;
+accumulators!(F32(u32), F64(u64), I32(u32), I64(u64));
+
+macro_rules! floats {
+    ($($type:ident($float:ident), $divide:path;)+) => {$(
+        impl Sum for $type {
+            const NOTHING: Self = Self($float::to_bits(-0.0));
+            const ZERO: Self = Self(0);
+            const ONE: Self = Self($float::to_bits(1.0));
+            const LOWEST: Self = Self($float::NEG_INFINITY.to_bits());
+            const REVERSING: u64 = Self::NOTHING.0 as u64;
+            const IS_FLOAT: bool = true;
+
+            #[inline(always)]
+            fn beats(self, other: Self) -> bool {
+                let (own, other) = ($float::from_bits(self.0), $float::from_bits(other.0));
+                (own > other) | (own.is_nan() & !other.is_nan())
+            }
+
+            #[inline(always)]
+            fn is_zero(self) -> bool {
+                self.0 << 1 == 0
+            }
+
+            #[inline(always)]
+            fn over(self, count: u32) -> Self {
+                self.divided_by(Self((count as $float).to_bits()))
+            }
+
+            #[inline(always)]
+            fn divided_by(self, divisor: Self) -> Self {
+                Self($divide(self.0, divisor.0))
+            }
+        }
+    )+};
+}
+
+floats! {
+    F32(f32), arch::divide_f32;
+    F64(f64), arch::divide_f64;
+}
+
+macro_rules! integers {
+    ($($type:ident($signed:ident, $word:ident);)+) => {$(
+        impl Sum for $type {
+            const NOTHING: Self = Self(0);
+            const ZERO: Self = Self(0);
+            const ONE: Self = Self(1);
+            const LOWEST: Self = Self($signed::MIN as $word);
+            const REVERSING: u64 = u64::MAX;
+            const IS_FLOAT: bool = false;
+
+            #[inline(always)]
+            fn beats(self, other: Self) -> bool {
+                self.0 as $signed > other.0 as $signed
+            }
+
+            #[inline(always)]
+            fn is_zero(self) -> bool {
+                self.0 == 0
+            }
+
+            /// Inverting a negative number, dividing and inverting again rounds down.
+            #[inline(always)]
+            fn over(self, count: u32) -> Self {
+                let sign = (self.0 as $signed >> ($signed::BITS - 1)) as $word;
+                let count = NonZero::new($word::from(count)).unwrap_or(NonZero::<$word>::MIN);
+                Self(((self.0 ^ sign) / count) ^ sign)
+            }
+
+            #[inline(always)]
+            fn divided_by(self, _: Self) -> Self {
+                self
+            }
+        }
+    )+};
+}
+
+integers! {
+    I32(i32, u32);
+    I64(i64, u64);
 }
 
 pub(crate) struct F16;

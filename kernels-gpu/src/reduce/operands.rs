@@ -5,18 +5,6 @@ use crate::arch::{Accumulator, Params, Word};
 use crate::block::offset;
 use crate::params::{ColumnAxis, List, Operands, Steps};
 
-impl Steps {
-    #[inline(always)]
-    fn advanced(self, count: u64, by: Self) -> Self {
-        let step = |from: i64, by: i64| offset(from as u64, count, by) as i64;
-        Self {
-            source: step(self.source, by.source),
-            target: step(self.target, by.target),
-            scale: step(self.scale, by.scale),
-        }
-    }
-}
-
 /// One lane of row 0 of each operand.
 #[derive(Clone, Copy)]
 pub(super) struct Column<'a> {
@@ -62,6 +50,14 @@ impl Column<'_> {
     pub(super) fn scale(&self, row: u64) -> Option<u64> {
         let address = offset(self.at.scale as u64, row, self.operands.row_steps.scale);
         (self.operands.start.scale != 0).then_some(address)
+    }
+
+    /// Where element `at` of the lane has its tag; `None` if there are no tags.
+    #[inline(always)]
+    pub(super) fn tag(&self, row: u64, at: usize) -> Option<u64> {
+        let Operands { row_steps, tag_step, start, .. } = self.operands;
+        let lane = offset(self.at.tags as u64, row, row_steps.tags);
+        (start.tags != 0).then_some(offset(lane, at as u64, *tag_step))
     }
 
     /// What [`finish`](Self::finish) adds to. It is apart so that it can be in flight early.

@@ -5,26 +5,29 @@
 //! | [`count`] | reads the index once: checks it, stores its keys, and counts every pass's digits |
 //! | [`pass`] | sorts by one digit in one sweep, as Onesweep does (Adinets and Merrill, 2022) |
 //! | [`block`] | all of that in one block, for a short index |
+//! | [`expand`] | the plan of a list of offsets, with no sort |
 //!
 //! Each kernel is unsafe in the same way: its parameters must describe memory that is valid for the
 //! whole launch, and it must be launched as the host's planner lays down.
 
 mod block;
 mod count;
+mod expand;
 mod pass;
 mod rank;
 mod readers;
 
 pub(crate) use block::block;
 pub(crate) use count::{COUNT_SHARED_BYTES, count};
+pub(crate) use expand::expand;
 pub(crate) use pass::pass;
 pub(crate) use rank::sort_shared_bytes;
 pub(crate) use readers::{
-    UNIQUE_SHARED_BYTES, firsts, repeat_error, unique_count, unique_fill, winners,
+    UNIQUE_SHARED_BYTES, firsts, group_sizes, repeat_error, unique_count, unique_fill, winners,
 };
 
 use crate::arch::Word;
-use crate::block::offset;
+use crate::block::{gallop, offset};
 use crate::lookup::Row;
 use crate::params::{NO_ROW, PlanAddresses};
 
@@ -76,5 +79,19 @@ impl PlanAddresses {
     pub(crate) unsafe fn has_key(&self, len: u64, at: u64, key: u32) -> bool {
         // SAFETY: the entry exists.
         at < len && unsafe { self.pair(at) }.key() == key
+    }
+
+    /// The size of the group that starts at entry `first`.
+    ///
+    /// # Safety
+    ///
+    /// The plan must be built, and have `len` entries, more than `first`.
+    #[inline(always)]
+    pub(crate) unsafe fn group_size(&self, len: u64, first: u64) -> u32 {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            let key = self.pair(first).key();
+            gallop(|on| self.has_key(len, first + on, key)) as u32 + 1
+        }
     }
 }

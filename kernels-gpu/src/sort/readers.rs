@@ -52,6 +52,19 @@ pub(crate) unsafe fn firsts(params: Params<PlanParams>, _: Shared) {
     }
 }
 
+/// Writes the size of each group that has entries.
+#[inline(always)]
+pub(crate) unsafe fn group_sizes(params: Params<PlanParams>, _: Shared) {
+    let at = arch::global_thread();
+    // SAFETY: the plan is built, and its keys are places in `counts`.
+    unsafe {
+        if params.reporter.admits(params.plan.verdict) && at < params.len && is_head(&params, at) {
+            let size = params.plan.group_size(params.len, at);
+            size.store(offset(params.counts, params.plan.pair(at).key().into(), 4));
+        }
+    }
+}
+
 /// Counts the groups that begin in each block's entries.
 #[inline(always)]
 pub(crate) unsafe fn unique_count(params: Params<PlanParams>, shared: Shared) {
@@ -79,8 +92,11 @@ pub(crate) unsafe fn unique_fill(params: Params<PlanParams>, shared: Shared) {
             let pair = params.plan.pair(at);
             if is_head(&params, at) {
                 u64::from(pair.key()).store(offset(params.rows, groups, 8));
-                let more = gallop(|on| params.plan.has_key(params.len, at + on, pair.key()));
-                (more + 1).store(offset(params.counts, groups, 8));
+                u64::from(params.plan.group_size(params.len, at)).store(offset(
+                    params.counts,
+                    groups,
+                    8,
+                ));
                 groups += 1;
             }
             let group = if pair.key() == NO_ROW { u64::MAX } else { groups - 1 };

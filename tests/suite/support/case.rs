@@ -87,8 +87,43 @@ impl<'a> Case<'a> {
         assert_same(&out.buffer.to_vec(self.on)?, &out.overwritten(expected), case);
         Ok(())
     }
+
+    /// Like [`check`](Self::check), but any NaN equals any other.
+    pub fn check_numbers<T: Summable>(
+        &self,
+        call: Result<()>,
+        out: &Operand<T>,
+        expected: &[T],
+        bad: Option<Bad>,
+    ) -> Result<()> {
+        let call = self.on.settle(call);
+        let pairs = out.view().to_vec(self.on)?.into_iter().zip(expected);
+        let same_nan =
+            |(got, wanted): (T, &T)| if got.is_nan() && wanted.is_nan() { got } else { *wanted };
+        self.check(call, out, &pairs.map(same_nan).collect::<Vec<_>>(), bad)
+    }
+
+    /// Exactly `bytes` for a workspace, full of noise, and often at an odd address.
+    pub fn scratch(&mut self, bytes: usize) -> Operand<u8> {
+        self.operand(&[bytes], Strides::Contiguous)
+    }
 }
 
 pub fn with(shape: &[usize], dim: usize, extent: usize) -> Vec<usize> {
     [&shape[..dim], &[extent], &shape[dim + 1..]].concat()
 }
+
+/// Runs the generic `$case` with every type that can be summed.
+macro_rules! for_each_number {
+    ($case:ident, $on:expr, $cases:expr) => {
+        for seed in (random::seed() << 32..).step_by(6).take($cases) {
+            $case::<f16>(Case::new($on, seed))?;
+            $case::<bf16>(Case::new($on, seed + 1))?;
+            $case::<f32>(Case::new($on, seed + 2))?;
+            $case::<f64>(Case::new($on, seed + 3))?;
+            $case::<i32>(Case::new($on, seed + 4))?;
+            $case::<i64>(Case::new($on, seed + 5))?;
+        }
+    };
+}
+pub(crate) use for_each_number;

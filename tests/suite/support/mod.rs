@@ -2,6 +2,7 @@
 
 pub mod case;
 mod gathers;
+pub mod grouped;
 mod harness;
 pub mod model;
 pub mod numbers;

@@ -3,13 +3,21 @@
 use fastrand::Rng;
 use gatherix::{Number, bf16, f16};
 
-pub trait Summable: Number {
+pub trait Summable: Number + PartialOrd {
     fn widen(self) -> Self::Accumulator;
     fn narrow(sum: Self::Accumulator) -> Self;
     fn plus(a: Self::Accumulator, b: Self::Accumulator) -> Self::Accumulator;
     fn times(a: Self::Accumulator, b: Self::Accumulator) -> Self::Accumulator;
+    /// Integers round down.
+    fn over(sum: Self::Accumulator, count: usize) -> Self::Accumulator;
+    /// An integer is odd, so that a product of them never becomes 0.
+    fn near(value: f64) -> Self;
     /// Finite, of either sign, and spread over many binades.
     fn draw(rng: &mut Rng) -> Self;
+
+    fn is_nan(&self) -> bool {
+        self.partial_cmp(self).is_none()
+    }
 }
 
 macro_rules! floats {
@@ -29,6 +37,14 @@ macro_rules! floats {
 
             fn times(a: Self::Accumulator, b: Self::Accumulator) -> Self::Accumulator {
                 a * b
+            }
+
+            fn over(sum: Self::Accumulator, count: usize) -> Self::Accumulator {
+                sum / count as Self::Accumulator
+            }
+
+            fn near(value: f64) -> Self {
+                $narrow(value as Self::Accumulator)
             }
 
             fn draw(rng: &mut Rng) -> Self {
@@ -63,6 +79,14 @@ macro_rules! integers {
 
             fn times(a: Self, b: Self) -> Self {
                 a.wrapping_mul(b)
+            }
+
+            fn over(sum: Self, count: usize) -> Self {
+                sum.div_euclid(count as Self)
+            }
+
+            fn near(value: f64) -> Self {
+                (value.powi(9) as Self) | 1
             }
 
             fn draw(rng: &mut Rng) -> Self {

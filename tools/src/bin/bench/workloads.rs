@@ -1,10 +1,10 @@
 //! The workloads by name, with their shapes.
 
-use gatherix::{HostOptions, Result, bf16, f16};
+use gatherix::{HostOptions, Reduction, Result, bf16, f16};
 use gatherix_inputs::Spread::{OneRow, Uniform, Unique, Zipf};
 
 use crate::inputs::{Inputs, M, Workload};
-use crate::reductions::Hint;
+use crate::reductions::{BagStep, Hint};
 
 type Build = fn(&mut Inputs) -> Result<Workload>;
 
@@ -44,13 +44,25 @@ pub const WORKLOADS: &[(&str, Build)] = &[
     ("host/2408B", |it| it.host([232_965, 602], 100_000, Unique, HostOptions::new())),
     ("host/64B", |it| it.host([16 * M, 16], M, Unique, HostOptions::new())),
     ("host/400B-zipf", |it| it.host([2_449_029, 100], 500_000, Zipf, HostOptions::new())),
-    ("host/400B-16-blocks", |it| {
-        it.host([2_449_029, 100], 500_000, Unique, HostOptions::new().max_blocks(16))
+    ("host/400B-32-blocks", |it| {
+        it.host([2_449_029, 100], 500_000, Unique, HostOptions::new().max_blocks(32))
     }),
     ("conv/gather", |it| it.conv_gather(64)),
     ("conv/scatter-add", |it| it.conv_scatter_add(64)),
     ("padded/bins", |it| it.padded_bins(4 * M)),
     ("padded/256B", |it| it.padded(M, 64, 4 * M)),
+    ("max/uniform-f32", |it| it.reduce::<f32>(256 * 1024, 128, 2 * M, Reduction::Max)),
+    ("mean/uniform-f32", |it| it.reduce::<f32>(256 * 1024, 128, 2 * M, Reduction::Mean)),
+    ("prod/uniform-f32", |it| it.reduce::<f32>(256 * 1024, 128, 2 * M, Reduction::Prod)),
+    ("segment/zipf-f32", |it| it.segment::<f32>(256 * 1024, 64, 4 * M, Zipf)),
+    ("segment/even", |it| it.segment::<f32>(256 * 1024, 64, 4 * M, Uniform)),
+    ("segment/one", |it| it.segment::<f32>(1, 64, 4 * M, OneRow)),
+    ("segment/10M-empty", |it| it.segment::<f32>(10_000_001, 64, 4 * M, OneRow)),
+    ("bag/uniform-f32", |it| it.bag::<f32>(Uniform, BagStep::Sum)),
+    ("bag/zipf-f16", |it| it.bag::<f16>(Zipf, BagStep::Sum)),
+    ("bag/weighted-f32", |it| it.bag::<f32>(Uniform, BagStep::Weighted)),
+    ("bag/weights-gradient", |it| it.bag::<f32>(Uniform, BagStep::WeightsGradient)),
+    ("bag/sparse-gradient", |it| it.bag::<f32>(Uniform, BagStep::SparseGradient)),
     ("width/1B", |it| it.select::<u8>(&[16 * M, 1], 0, 16 * M, Uniform)),
     ("width/12B", |it| it.select::<f32>(&[M, 3], 0, 16 * M, Uniform)),
     ("width/odd-1001B", |it| it.select::<u8>(&[M, 1001], 0, M / 4, Uniform)),

@@ -1,0 +1,124 @@
+//! The arithmetic of the CPU path. Rust never fuses or reorders it.
+
+use std::ops::{Add, Div, Mul};
+
+use half::{bf16, f16};
+
+use crate::tensor::Element;
+
+/// An element type of a reduction.
+pub(super) trait Arithmetic: Element {
+    type Sum: Accumulator;
+
+    fn widen(self) -> Self::Sum;
+    fn narrow(sum: Self::Sum) -> Self;
+}
+
+pub(super) trait Accumulator: Element + PartialOrd {
+    /// Adding it changes no bit of any number.
+    const NOTHING: Self;
+    const ZERO: Self;
+    const ONE: Self;
+
+    fn plus(self, other: Self) -> Self;
+    fn times(self, other: Self) -> Self;
+    /// Integers round down, and are never divided by 0.
+    fn divided_by(self, divisor: Self) -> Self;
+    fn over(self, count: usize) -> Self;
+    fn from_bits(bits: u64) -> Self;
+    fn bits(self) -> u64;
+
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        self.partial_cmp(&self).is_none()
+    }
+}
+
+macro_rules! elements {
+    ($($type:ty: $sum:ty, $narrow:expr;)+) => {$(
+        impl Arithmetic for $type {
+            type Sum = $sum;
+
+            #[inline(always)]
+            fn widen(self) -> $sum {
+                self.into()
+            }
+
+            #[inline(always)]
+            fn narrow(sum: $sum) -> Self {
+                $narrow(sum)
+            }
+        }
+    )+};
+}
+
+elements! {
+    f16: f32, f16::from_f32;
+    bf16: f32, bf16::from_f32;
+    f32: f32, f32::from;
+    f64: f64, f64::from;
+    i32: i32, i32::from;
+    i64: i64, i64::from;
+}
+
+macro_rules! accumulators {
+    ($($type:ident as $word:ident: $nothing:expr, $plus:expr, $times:expr, $divide:expr, $over:expr;)+) => {$(
+        impl Accumulator for $type {
+            const NOTHING: Self = $nothing;
+            const ZERO: Self = 0 as $type;
+            const ONE: Self = 1 as $type;
+
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                $plus(self, other)
+            }
+
+            #[inline(always)]
+            fn times(self, other: Self) -> Self {
+                $times(self, other)
+            }
+
+            #[inline(always)]
+            fn divided_by(self, divisor: Self) -> Self {
+                $divide(self, divisor)
+            }
+
+            #[inline(always)]
+            fn over(self, count: usize) -> Self {
+                $over(self, count)
+            }
+
+            fn from_bits(bits: u64) -> Self {
+                bytemuck::cast(bits as $word)
+            }
+
+            fn bits(self) -> u64 {
+                bytemuck::cast::<Self, $word>(self).into()
+            }
+        }
+    )+};
+}
+
+accumulators! {
+    f32 as u32: -0.0, Add::add, Mul::mul, Div::div, |sum, count| sum / count as f32;
+    f64 as u64: -0.0, Add::add, Mul::mul, Div::div, |sum, count| sum / count as f64;
+    i32 as u32: 0, i32::wrapping_add, i32::wrapping_mul, i32::wrapping_div_euclid,
+        |sum, count| i64::from(sum).div_euclid(count as i64) as i32;
+    i64 as u64: 0, i64::wrapping_add, i64::wrapping_mul, i64::wrapping_div_euclid,
+        |sum, count| i64::div_euclid(sum, count as i64);
+}
+
+/// The instance of the generic `$function` for a `NumberKind`.
+macro_rules! for_kind {
+    ($kind:expr, $function:ident) => {
+        match $kind {
+            $crate::tensor::NumberKind::F16 => $function::<half::f16>,
+            $crate::tensor::NumberKind::BF16 => $function::<half::bf16>,
+            $crate::tensor::NumberKind::F32 => $function::<f32>,
+            $crate::tensor::NumberKind::F64 => $function::<f64>,
+            $crate::tensor::NumberKind::I32 => $function::<i32>,
+            $crate::tensor::NumberKind::I64 => $function::<i64>,
+        }
+    };
+}
+pub(super) use for_kind;

@@ -1,0 +1,143 @@
+//! The reduce engine's kernels, by what they do and for which type.
+
+use gatherix_kernels::Kernel::{self, *};
+
+use super::lanes::Lane;
+use super::operands::widest_lane;
+use crate::engine::{Columns, Combine, Reduce, Share};
+use crate::tensor::NumberKind;
+
+/// One kernel for each type, in the order of [`NumberKind`]. The floats come first, so a list may
+/// stop after them.
+pub(super) struct Family {
+    by_element: &'static [Kernel],
+    by_16_bytes: &'static [Kernel],
+}
+
+impl Family {
+    /// The widest kernel that `columns` allow, and the elements in each of its lanes.
+    pub(super) fn widest(
+        &self,
+        kind: NumberKind,
+        element_bytes: usize,
+        columns: &Columns,
+    ) -> (Kernel, usize) {
+        match self.by_16_bytes.get(kind as usize) {
+            Some(wide) if widest_lane(columns, element_bytes) == Lane::WIDEST => {
+                (*wide, 16 / element_bytes)
+            }
+            _ => (self.narrow(kind), 1),
+        }
+    }
+
+    pub(super) fn narrow(&self, kind: NumberKind) -> Kernel {
+        self.by_element[kind as usize]
+    }
+}
+
+/// The kernels of one way to combine a group.
+pub(super) struct Fold {
+    pub(super) leaves: Family,
+    pub(super) joins: [Kernel; 6],
+    /// Whether a partial result has a tag, which doubles its size.
+    pub(super) is_tagged: bool,
+}
+
+impl Fold {
+    /// With its `variant`, as `ReduceParams` has it.
+    pub(super) fn of(reduce: &Reduce) -> (&'static Self, bool) {
+        match reduce.combine {
+            Combine::Product(_) => (&PRODUCT, false),
+            Combine::Tally(_) => (&PRODUCT, true),
+            Combine::Extreme { least, .. } => (&EXTREME, least),
+            Combine::Mean(_) => (&SUM, true),
+            _ if matches!(reduce.terms.share, Share::Whole) => (&SUM, false),
+            _ => (&WEIGHTED, false),
+        }
+    }
+}
+
+const SUM: Fold = Fold {
+    leaves: Family {
+        by_element: &[sum_f16, sum_bf16, sum_f32, sum_f64, sum_i32, sum_i64],
+        by_16_bytes: &[sum_f16_16, sum_bf16_16, sum_f32_16, sum_f64_16, sum_i32_16, sum_i64_16],
+    },
+    joins: [join_sum_f16, join_sum_bf16, join_sum_f32, join_sum_f64, join_sum_i32, join_sum_i64],
+    is_tagged: false,
+};
+
+const WEIGHTED: Fold = Fold {
+    leaves: Family {
+        by_element: &[
+            weighted_f16,
+            weighted_bf16,
+            weighted_f32,
+            weighted_f64,
+            weighted_i32,
+            weighted_i64,
+        ],
+        by_16_bytes: &[weighted_f16_16, weighted_bf16_16, weighted_f32_16, weighted_f64_16],
+    },
+    ..SUM
+};
+
+const PRODUCT: Fold = Fold {
+    leaves: Family {
+        by_element: &[
+            product_f16,
+            product_bf16,
+            product_f32,
+            product_f64,
+            product_i32,
+            product_i64,
+        ],
+        by_16_bytes: &[],
+    },
+    joins: [
+        join_product_f16,
+        join_product_bf16,
+        join_product_f32,
+        join_product_f64,
+        join_product_i32,
+        join_product_i64,
+    ],
+    is_tagged: true,
+};
+
+const EXTREME: Fold = Fold {
+    leaves: Family {
+        by_element: &[
+            extreme_f16,
+            extreme_bf16,
+            extreme_f32,
+            extreme_f64,
+            extreme_i32,
+            extreme_i64,
+        ],
+        by_16_bytes: &[
+            extreme_f16_16,
+            extreme_bf16_16,
+            extreme_f32_16,
+            extreme_f64_16,
+            extreme_i32_16,
+            extreme_i64_16,
+        ],
+    },
+    joins: [
+        join_extreme_f16,
+        join_extreme_bf16,
+        join_extreme_f32,
+        join_extreme_f64,
+        join_extreme_i32,
+        join_extreme_i64,
+    ],
+    is_tagged: true,
+};
+
+pub(super) const WEIGH: Family = Family {
+    by_element: &[weigh_f16, weigh_bf16, weigh_f32, weigh_f64, weigh_i32, weigh_i64],
+    by_16_bytes: &[weigh_f16_16, weigh_bf16_16, weigh_f32_16, weigh_f64_16],
+};
+
+pub(super) const DOT: Family =
+    Family { by_element: &[dot_f16, dot_bf16, dot_f32, dot_f64], by_16_bytes: &[] };

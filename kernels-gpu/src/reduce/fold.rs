@@ -1,0 +1,215 @@
+//! The ways in which a group's terms combine. All follow the same tree.
+
+use super::number::{Number, Sum};
+use super::operands::Column;
+use crate::arch::Word;
+use crate::block::unrolled;
+use crate::params::ReduceParams;
+
+/// What some consecutive terms of a group come to.
+#[derive(Clone, Copy)]
+pub(crate) struct Partial<S> {
+    pub(super) value: S,
+    /// Whatever the fold notes beside the value.
+    pub(super) tag: u32,
+}
+
+/// A lane of partials; those beyond the lane's elements are unused.
+pub(crate) type Partials<T> = [Partial<<T as Number>::Sum>; 8];
+
+/// A lane whose group is complete.
+pub(crate) struct Finished<'a, W> {
+    pub(super) params: &'a ReduceParams,
+    pub(super) column: Column<'a>,
+    pub(super) row: u64,
+    /// What [`Column::old`] gave.
+    pub(super) old: W,
+}
+
+pub(crate) trait Fold {
+    /// Whether a stored partial includes its tag.
+    const TAGGED: bool;
+
+    /// Merging it, on either side, changes nothing.
+    fn nothing<S: Sum>() -> Partial<S>;
+    /// The term of the plan's sorted `entry`.
+    fn term<S: Sum>(params: &ReduceParams, value: S, entry: u32) -> Partial<S>;
+    fn merge<S: Sum>(left: Partial<S>, right: Partial<S>) -> Partial<S>;
+
+    /// Writes the result of a group of `size()` terms.
+    ///
+    /// # Safety
+    ///
+    /// The plan must be built, and the lane's row be a row of the target.
+    unsafe fn finish<T: Number, W: Word>(
+        lane: Finished<W>,
+        partials: &Partials<T>,
+        size: impl FnOnce() -> u32,
+    );
+
+    /// The bytes of a stored partial.
+    #[inline(always)]
+    fn bytes<S: Sum>() -> u64 {
+        u64::from(S::Word::BYTES) << u32::from(Self::TAGGED)
+    }
+
+    /// # Safety
+    ///
+    /// `address` must be that of a partial which the launch may write.
+    #[inline(always)]
+    unsafe fn store<S: Sum>(partial: Partial<S>, address: u64) {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            S::pack::<S::Word>(|_| partial.value).store(address);
+            if Self::TAGGED {
+                partial.tag.store(address + u64::from(S::Word::BYTES));
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`store`](Self::store).
+    #[inline(always)]
+    unsafe fn load<S: Sum>(address: u64) -> Partial<S> {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            let tag_address = address + u64::from(S::Word::BYTES);
+            let tag = if Self::TAGGED { u32::load_mutable(tag_address) } else { 0 };
+            Partial { value: S::unpack(S::Word::load_mutable(address), 0), tag }
+        }
+    }
+}
+
+/// The sum, or the mean.
+pub(crate) struct Add;
+
+impl Fold for Add {
+    const TAGGED: bool = false;
+
+    #[inline(always)]
+    fn nothing<S: Sum>() -> Partial<S> {
+        Partial { value: S::NOTHING, tag: 0 }
+    }
+
+    #[inline(always)]
+    fn term<S: Sum>(_: &ReduceParams, value: S, _: u32) -> Partial<S> {
+        Partial { value, tag: 0 }
+    }
+
+    #[inline(always)]
+    fn merge<S: Sum>(left: Partial<S>, right: Partial<S>) -> Partial<S> {
+        Partial { value: left.value.plus(right.value), tag: 0 }
+    }
+
+    #[inline(always)]
+    unsafe fn finish<T: Number, W: Word>(
+        Finished { params, column, row, old }: Finished<W>,
+        partials: &Partials<T>,
+        size: impl FnOnce() -> u32,
+    ) {
+        let mut sums = [T::Sum::NOTHING; 8];
+        unrolled!(at in W::BYTES / T::Word::BYTES => { sums[at] = partials[at].value; });
+        // SAFETY: passed on to the caller.
+        unsafe {
+            if params.variant == 0 {
+                return column.finish::<T, W>(row, old, &mut sums);
+            }
+            let size = size();
+            unrolled!(at in W::BYTES / T::Word::BYTES => { sums[at] = sums[at].over(size); });
+            T::pack::<W>(|at| sums[at]).store(column.target(row));
+        }
+    }
+}
+
+/// The product, or the tally, for which the tag counts the zeros. It takes one element at a time.
+pub(crate) struct Multiply;
+
+impl Fold for Multiply {
+    const TAGGED: bool = true;
+
+    #[inline(always)]
+    fn nothing<S: Sum>() -> Partial<S> {
+        Partial { value: S::ONE, tag: 0 }
+    }
+
+    #[inline(always)]
+    fn term<S: Sum>(params: &ReduceParams, value: S, _: u32) -> Partial<S> {
+        let is_counted = params.variant != 0 && value.is_zero();
+        Partial { value: if is_counted { S::ONE } else { value }, tag: is_counted.into() }
+    }
+
+    #[inline(always)]
+    fn merge<S: Sum>(left: Partial<S>, right: Partial<S>) -> Partial<S> {
+        Partial { value: left.value.times(right.value), tag: left.tag.wrapping_add(right.tag) }
+    }
+
+    #[inline(always)]
+    unsafe fn finish<T: Number, W: Word>(
+        lane: Finished<W>,
+        partials: &Partials<T>,
+        _: impl FnOnce() -> u32,
+    ) {
+        const { assert!(W::BYTES == T::Word::BYTES) };
+        let (Partial { value, tag }, target) = (partials[0], lane.column.target(lane.row));
+        // SAFETY: passed on to the caller.
+        unsafe {
+            if lane.params.variant == 0 {
+                T::pack::<W>(|_| value).store(target);
+            } else {
+                T::Sum::narrow(value).store(target);
+                u64::from(tag).store(target + 8);
+            }
+        }
+    }
+}
+
+/// The maximum, or the minimum as the maximum in reversed order. The tag is the winning entry.
+pub(crate) struct Extreme;
+
+impl Extreme {
+    const NO_ENTRY: u32 = u32::MAX;
+
+    /// Undoes itself, and keeps a NaN's payload.
+    #[inline(always)]
+    fn oriented<S: Sum>(params: &ReduceParams, value: S) -> S {
+        S::widen(S::narrow(value) ^ if params.variant != 0 { S::REVERSING } else { 0 })
+    }
+}
+
+impl Fold for Extreme {
+    const TAGGED: bool = true;
+
+    #[inline(always)]
+    fn nothing<S: Sum>() -> Partial<S> {
+        Partial { value: S::LOWEST, tag: Self::NO_ENTRY }
+    }
+
+    #[inline(always)]
+    fn term<S: Sum>(params: &ReduceParams, value: S, entry: u32) -> Partial<S> {
+        Partial { value: Self::oriented(params, value), tag: entry }
+    }
+
+    #[inline(always)]
+    fn merge<S: Sum>(left: Partial<S>, right: Partial<S>) -> Partial<S> {
+        if right.value.beats(left.value) | (left.tag == Self::NO_ENTRY) { right } else { left }
+    }
+
+    #[inline(always)]
+    unsafe fn finish<T: Number, W: Word>(
+        Finished { params, column, row, .. }: Finished<W>,
+        partials: &Partials<T>,
+        _: impl FnOnce() -> u32,
+    ) {
+        // SAFETY: passed on to the caller. The entry is clamped, as unsorted pairs can spoil a tag.
+        unsafe {
+            T::pack::<W>(|at| Self::oriented(params, partials[at].value)).store(column.target(row));
+            unrolled!(at in W::BYTES / T::Word::BYTES => {
+                if let Some(arg) = column.tag(row, at) {
+                    let entry = partials[at].tag.min(params.len - 1);
+                    u64::from(params.plan.pair(entry.into()).position()).store(arg);
+                }
+            });
+        }
+    }
+}
