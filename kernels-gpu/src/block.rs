@@ -84,7 +84,7 @@ pub(crate) fn gallop(holds: impl Fn(u64) -> bool) -> u64 {
 
 /// The greatest number below `end` up to which `holds` is true; it is taken to be so at 0.
 #[inline(always)]
-pub(crate) fn bisect(end: u64, holds: impl Fn(u64) -> bool) -> u64 {
+pub(crate) fn bisect(end: u32, holds: impl Fn(u32) -> bool) -> u32 {
     let (mut last, mut candidates) = (0, end);
     while candidates > 1 {
         let half = candidates / 2;

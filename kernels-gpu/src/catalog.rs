@@ -12,11 +12,11 @@ use crate::{
         self, Add, BF16, Extreme, F16, LEAVES_SHARED_BYTES as LEAVES, Multiply,
         WEIGHTED_SHARED_BYTES as WEIGHTED, join, leaves,
     },
-    sort::{self, COUNT_SHARED_BYTES, UNIQUE_SHARED_BYTES, sort_shared_bytes},
+    sort::{self, COUNT_SHARED_BYTES, EXPAND_SHARED_BYTES, UNIQUE_SHARED_BYTES, sort_shared_bytes},
 };
 
 macro_rules! catalog {
-    ($($name:ident($params:ty, shared = $shared:expr) => $body:expr;)*) => {
+    ($($name:ident($params:ty, shared = $shared:expr $(, resident = $resident:literal)?) => $body:expr;)*) => {
         /// A kernel, named as its PTX entry point is.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[allow(non_camel_case_types, missing_docs)]
@@ -41,6 +41,16 @@ macro_rules! catalog {
             pub const fn params_bytes(self) -> usize {
                 match self {
                     $(Kernel::$name => size_of::<$params>(),)*
+                }
+            }
+
+            /// How many blocks a multiprocessor should hold, where that is not left to the
+            /// assembler. Left alone, it saves registers by waiting for each load of a batch in
+            /// turn; given a number, it uses all the registers that this leaves.
+            #[inline]
+            pub fn resident_blocks(self) -> Option<u32> {
+                match self {
+                    $(Kernel::$name => None$(.or(Some($resident)))?,)*
                 }
             }
 
@@ -116,7 +126,7 @@ catalog! {
     sort_pass_12(SortParams, shared = sort_shared_bytes(12)) => sort::pass::<12>;
     sort_block_4(SortParams, shared = sort_shared_bytes(4)) => sort::block::<4>;
     sort_block_16(SortParams, shared = sort_shared_bytes(16)) => sort::block::<16>;
-    expand_offsets(ExpandParams, shared = 0) => sort::expand;
+    expand_offsets(ExpandParams, shared = EXPAND_SHARED_BYTES) => sort::expand;
 
     plan_repeat_error(PlanParams, shared = 0) => sort::repeat_error;
     mark_winners(PlanParams, shared = 0) => sort::winners;
@@ -127,7 +137,7 @@ catalog! {
 
     bin_rows(PaddingParams, shared = BIN_SHARED_BYTES) => padding::bin_rows;
     place_bins(PaddingParams, shared = PLACE_SHARED_BYTES) => padding::place_bins;
-    pad_rows(PaddingParams, shared = 0) => padding::pad_rows;
+    pad_rows(PaddingParams, shared = 0, resident = 5) => padding::pad_rows;
 
     sum_f16(ReduceParams, shared = LEAVES) => leaves::<F16, Half, Add, false>;
     sum_bf16(ReduceParams, shared = LEAVES) => leaves::<BF16, Half, Add, false>;
@@ -136,11 +146,11 @@ catalog! {
     sum_i32(ReduceParams, shared = LEAVES) => leaves::<I32, u32, Add, false>;
     sum_i64(ReduceParams, shared = LEAVES) => leaves::<I64, u64, Add, false>;
 
-    sum_f16_16(ReduceParams, shared = LEAVES) => leaves::<F16, Quad, Add, false>;
-    sum_bf16_16(ReduceParams, shared = LEAVES) => leaves::<BF16, Quad, Add, false>;
-    sum_f32_16(ReduceParams, shared = LEAVES) => leaves::<F32, Quad, Add, false>;
-    sum_f64_16(ReduceParams, shared = LEAVES) => leaves::<F64, Quad, Add, false>;
-    sum_i32_16(ReduceParams, shared = LEAVES) => leaves::<I32, Quad, Add, false>;
+    sum_f16_16(ReduceParams, shared = LEAVES, resident = 4) => leaves::<F16, Quad, Add, false>;
+    sum_bf16_16(ReduceParams, shared = LEAVES, resident = 4) => leaves::<BF16, Quad, Add, false>;
+    sum_f32_16(ReduceParams, shared = LEAVES, resident = 4) => leaves::<F32, Quad, Add, false>;
+    sum_f64_16(ReduceParams, shared = LEAVES, resident = 4) => leaves::<F64, Quad, Add, false>;
+    sum_i32_16(ReduceParams, shared = LEAVES, resident = 4) => leaves::<I32, Quad, Add, false>;
     sum_i64_16(ReduceParams, shared = LEAVES) => leaves::<I64, Quad, Add, false>;
 
     weighted_f16(ReduceParams, shared = WEIGHTED) => leaves::<F16, Half, Add, true>;
@@ -150,9 +160,9 @@ catalog! {
     weighted_i32(ReduceParams, shared = WEIGHTED) => leaves::<I32, u32, Add, true>;
     weighted_i64(ReduceParams, shared = WEIGHTED) => leaves::<I64, u64, Add, true>;
 
-    weighted_f16_16(ReduceParams, shared = WEIGHTED) => leaves::<F16, Quad, Add, true>;
-    weighted_bf16_16(ReduceParams, shared = WEIGHTED) => leaves::<BF16, Quad, Add, true>;
-    weighted_f32_16(ReduceParams, shared = WEIGHTED) => leaves::<F32, Quad, Add, true>;
+    weighted_f16_16(ReduceParams, shared = WEIGHTED, resident = 3) => leaves::<F16, Quad, Add, true>;
+    weighted_bf16_16(ReduceParams, shared = WEIGHTED, resident = 3) => leaves::<BF16, Quad, Add, true>;
+    weighted_f32_16(ReduceParams, shared = WEIGHTED, resident = 3) => leaves::<F32, Quad, Add, true>;
     weighted_f64_16(ReduceParams, shared = WEIGHTED) => leaves::<F64, Quad, Add, true>;
 
     product_f16(ReduceParams, shared = LEAVES) => leaves::<F16, Half, Multiply, false>;
@@ -169,33 +179,33 @@ catalog! {
     extreme_i32(ReduceParams, shared = LEAVES) => leaves::<I32, u32, Extreme, false>;
     extreme_i64(ReduceParams, shared = LEAVES) => leaves::<I64, u64, Extreme, false>;
 
-    extreme_f16_16(ReduceParams, shared = LEAVES) => leaves::<F16, Quad, Extreme, false>;
-    extreme_bf16_16(ReduceParams, shared = LEAVES) => leaves::<BF16, Quad, Extreme, false>;
-    extreme_f32_16(ReduceParams, shared = LEAVES) => leaves::<F32, Quad, Extreme, false>;
-    extreme_f64_16(ReduceParams, shared = LEAVES) => leaves::<F64, Quad, Extreme, false>;
-    extreme_i32_16(ReduceParams, shared = LEAVES) => leaves::<I32, Quad, Extreme, false>;
-    extreme_i64_16(ReduceParams, shared = LEAVES) => leaves::<I64, Quad, Extreme, false>;
+    extreme_f16_16(ReduceParams, shared = LEAVES, resident = 4) => leaves::<F16, Quad, Extreme, false>;
+    extreme_bf16_16(ReduceParams, shared = LEAVES, resident = 4) => leaves::<BF16, Quad, Extreme, false>;
+    extreme_f32_16(ReduceParams, shared = LEAVES, resident = 4) => leaves::<F32, Quad, Extreme, false>;
+    extreme_f64_16(ReduceParams, shared = LEAVES, resident = 4) => leaves::<F64, Quad, Extreme, false>;
+    extreme_i32_16(ReduceParams, shared = LEAVES, resident = 4) => leaves::<I32, Quad, Extreme, false>;
+    extreme_i64_16(ReduceParams, shared = LEAVES, resident = 4) => leaves::<I64, Quad, Extreme, false>;
 
-    join_sum_f16(ReduceParams, shared = 0) => join::<F16, Add>;
-    join_sum_bf16(ReduceParams, shared = 0) => join::<BF16, Add>;
-    join_sum_f32(ReduceParams, shared = 0) => join::<F32, Add>;
-    join_sum_f64(ReduceParams, shared = 0) => join::<F64, Add>;
-    join_sum_i32(ReduceParams, shared = 0) => join::<I32, Add>;
-    join_sum_i64(ReduceParams, shared = 0) => join::<I64, Add>;
+    join_sum_f16(ReduceParams, shared = 0, resident = 2) => join::<F16, Add>;
+    join_sum_bf16(ReduceParams, shared = 0, resident = 2) => join::<BF16, Add>;
+    join_sum_f32(ReduceParams, shared = 0, resident = 2) => join::<F32, Add>;
+    join_sum_f64(ReduceParams, shared = 0, resident = 2) => join::<F64, Add>;
+    join_sum_i32(ReduceParams, shared = 0, resident = 2) => join::<I32, Add>;
+    join_sum_i64(ReduceParams, shared = 0, resident = 2) => join::<I64, Add>;
 
-    join_product_f16(ReduceParams, shared = 0) => join::<F16, Multiply>;
-    join_product_bf16(ReduceParams, shared = 0) => join::<BF16, Multiply>;
-    join_product_f32(ReduceParams, shared = 0) => join::<F32, Multiply>;
-    join_product_f64(ReduceParams, shared = 0) => join::<F64, Multiply>;
-    join_product_i32(ReduceParams, shared = 0) => join::<I32, Multiply>;
-    join_product_i64(ReduceParams, shared = 0) => join::<I64, Multiply>;
+    join_product_f16(ReduceParams, shared = 0, resident = 2) => join::<F16, Multiply>;
+    join_product_bf16(ReduceParams, shared = 0, resident = 2) => join::<BF16, Multiply>;
+    join_product_f32(ReduceParams, shared = 0, resident = 2) => join::<F32, Multiply>;
+    join_product_f64(ReduceParams, shared = 0, resident = 2) => join::<F64, Multiply>;
+    join_product_i32(ReduceParams, shared = 0, resident = 2) => join::<I32, Multiply>;
+    join_product_i64(ReduceParams, shared = 0, resident = 2) => join::<I64, Multiply>;
 
-    join_extreme_f16(ReduceParams, shared = 0) => join::<F16, Extreme>;
-    join_extreme_bf16(ReduceParams, shared = 0) => join::<BF16, Extreme>;
-    join_extreme_f32(ReduceParams, shared = 0) => join::<F32, Extreme>;
-    join_extreme_f64(ReduceParams, shared = 0) => join::<F64, Extreme>;
-    join_extreme_i32(ReduceParams, shared = 0) => join::<I32, Extreme>;
-    join_extreme_i64(ReduceParams, shared = 0) => join::<I64, Extreme>;
+    join_extreme_f16(ReduceParams, shared = 0, resident = 2) => join::<F16, Extreme>;
+    join_extreme_bf16(ReduceParams, shared = 0, resident = 2) => join::<BF16, Extreme>;
+    join_extreme_f32(ReduceParams, shared = 0, resident = 2) => join::<F32, Extreme>;
+    join_extreme_f64(ReduceParams, shared = 0, resident = 2) => join::<F64, Extreme>;
+    join_extreme_i32(ReduceParams, shared = 0, resident = 2) => join::<I32, Extreme>;
+    join_extreme_i64(ReduceParams, shared = 0, resident = 2) => join::<I64, Extreme>;
 
     blank(BlankParams, shared = 0) => reduce::blank;
 
@@ -222,8 +232,8 @@ catalog! {
     weigh_f32_16(DirectParams, shared = 0) => reduce::weigh::<F32, Quad>;
     weigh_f64_16(DirectParams, shared = 0) => reduce::weigh::<F64, Quad>;
 
-    dot_f16(DirectParams, shared = 0) => reduce::dot::<F16>;
-    dot_bf16(DirectParams, shared = 0) => reduce::dot::<BF16>;
-    dot_f32(DirectParams, shared = 0) => reduce::dot::<F32>;
+    dot_f16(DirectParams, shared = 0, resident = 5) => reduce::dot::<F16>;
+    dot_bf16(DirectParams, shared = 0, resident = 5) => reduce::dot::<BF16>;
+    dot_f32(DirectParams, shared = 0, resident = 5) => reduce::dot::<F32>;
     dot_f64(DirectParams, shared = 0) => reduce::dot::<F64>;
 }

@@ -37,7 +37,7 @@ macro_rules! bin {
 pub(crate) unsafe fn bin_rows(params: Params<PaddingParams>, shared: Shared) {
     let (rowptr, binptr, thread) = (&params.rowptr, &params.binptr, arch::thread_id());
     let (sizes, lengths) = (shared.after::<u32>(0), shared.after::<u32>(4 * BLOCK_THREADS));
-    let threads = params.bin_blocks * u64::from(BLOCK_THREADS);
+    let (threads, bins) = (params.bin_blocks * u64::from(BLOCK_THREADS), (binptr.len() - 1) as u32);
     let mut bad = false;
     // SAFETY: positions are within their lists, a bin that is found exists whatever `binptr` holds,
     // and every thread reaches the barriers.
@@ -62,13 +62,13 @@ pub(crate) unsafe fn bin_rows(params: Params<PaddingParams>, shared: Shared) {
             unrolled!(step in BIN_DEPTH => {
                 if (1..rowptr.len()).contains(&position(step)) {
                     let degree = degrees[step];
-                    let bin = bisect(binptr.len() - 1, |bin| binptr.entries.read(bin) <= degree);
-                    (bin as u32).store(offset(params.row_bins, position(step) - 1, 4));
-                    if bin < BLOCK_THREADS.into() && degree >> 32 == 0 {
-                        sizes.fetch_add(bin as u32, 1);
-                        lengths.fetch_max(bin as u32, degree as u32);
+                    let bin = bisect(bins, |bin| binptr.entries.read(bin.into()) <= degree);
+                    bin.store(offset(params.row_bins, position(step) - 1, 4));
+                    if bin < BLOCK_THREADS && degree >> 32 == 0 {
+                        sizes.fetch_add(bin, 1);
+                        lengths.fetch_max(bin, degree as u32);
                     } else {
-                        tally(bin, 1, degree as u64);
+                        tally(bin.into(), 1, degree as u64);
                     }
                 }
             });
@@ -146,7 +146,8 @@ impl Stretch {
         // SAFETY: `place_bins` has run, and has written one bin more than there are.
         unsafe {
             let first_slot = |bin: u64| u64::load(bin!(params[bin].first_slot));
-            let bin = bisect(params.binptr.len() - 1, |bin| first_slot(bin) <= slot);
+            let bins = (params.binptr.len() - 1) as u32;
+            let bin = bisect(bins, |bin| first_slot(bin.into()) <= slot).into();
             let length = NonZero::new(u64::load(bin!(params[bin].length)));
             Self {
                 first_slot: first_slot(bin),

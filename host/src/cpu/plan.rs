@@ -131,7 +131,7 @@ unsafe fn set_verdict(call: &Call, plan: &Plan, found: ErrorRecord) -> Result<()
 ///
 /// The plan must be on the CPU and writable, with every key set.
 unsafe fn sort_pairs(plan: &Plan, needs: Needs) {
-    if needs == Needs::Pairs {
+    if needs != Needs::Keys {
         // SAFETY: passed on to the caller.
         sort(unsafe { std::slice::from_raw_parts_mut(plan.pairs().0.cast(), plan.len) });
     }

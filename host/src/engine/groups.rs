@@ -20,13 +20,12 @@ pub(crate) enum Groups<'a> {
     Bags { offsets: Offsets<'a>, index: Indices<'a>, rows: usize },
 }
 
-/// How much of a plan is needed.
+/// What is needed of a plan, beside its verdict.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Needs {
-    /// The verdict and the keys.
     Keys,
-    /// The sorted pairs too.
     Pairs,
+    Both,
 }
 
 impl<'a> Groups<'a> {
@@ -102,7 +101,7 @@ impl<'a> Groups<'a> {
         match self {
             Self::Index { index, .. } => index.plan.is_none(),
             Self::Segments(_) => false,
-            Self::Bags { .. } => plan.bounds == Bounds::Fill && needs == Needs::Pairs,
+            Self::Bags { .. } => plan.bounds == Bounds::Fill && needs != Needs::Keys,
         }
     }
 

@@ -88,18 +88,22 @@ pub(crate) fn plan_expand(
         of_index.map_or(Ok(()), |plan| planner.repeat_error(0, &plan))?;
         let verdict = plan.memory.address.bits();
         planner.work.clears.push(verdict..verdict + size_of::<Verdict>() as u64);
+        let items = plan.len.max(offsets.list.len());
+        let blocks = items.div_ceil(EXPAND_DEPTH * BLOCK_THREADS as usize) as u64;
         let mut params = ExpandParams {
             offsets: offset_list(offsets),
             lookup: route.map_or(Lookup::zeroed(), |route| planner.lookup(&route)),
             plan: plan.addresses(),
+            threads: blocks * u64::from(BLOCK_THREADS),
             reporter: planner.reporter(0),
         };
-        if sorts || needs == Needs::Keys {
-            params.plan.pairs = 0;
+        match needs {
+            _ if sorts => params.plan.pairs = 0,
+            Needs::Keys => params.plan.pairs = 0,
+            Needs::Pairs => params.plan.keys = 0,
+            Needs::Both => {}
         }
-        let items = plan.len.max(offsets.list.len());
-        let blocks = items.div_ceil(EXPAND_DEPTH * BLOCK_THREADS as usize);
-        planner.push(expand_offsets, blocks as u64, &params)?;
+        planner.push(expand_offsets, blocks, &params)?;
         if !sorts || plan.len == 0 {
             return Ok(());
         }

@@ -67,8 +67,9 @@ pub(super) fn count_blocks(tiles: u32, target: &Target) -> u32 {
 }
 
 /// The fewest and the most lanes in a block of `leaves`. `add-exact/small`: 23 with at least 256 or
-/// 512, 25 with 1,024. `add-exact/zipf-f32`: 703 with at most 4,096, 679 with 8,192.
-const LEAVES_TILE_LANES: [u64; 2] = [512, 8192];
+/// 512, 25 with 1,024. `add-exact/zipf-f32`: 703 with at most 4,096, 679 with 8,192. `segment/one`: 466 with 8,192,
+/// 446 with 16,384.
+const LEAVES_TILE_LANES: [u64; 2] = [512, 16_384];
 
 /// Between those, tiles shrink until each multiprocessor has this many, because their work is
 /// uneven. `conv/scatter-add`: 91 with 4, 81 with 16.

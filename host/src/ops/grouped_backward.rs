@@ -48,7 +48,7 @@ impl<'a, T: Float> Saved<'a, T> {
     }
 
     pub(super) fn needs(&self) -> Needs {
-        if matches!(self, Self::Mean | Self::Source(_)) { Needs::Pairs } else { Needs::Keys }
+        if matches!(self, Self::Mean | Self::Source(_)) { Needs::Both } else { Needs::Keys }
     }
 
     /// Refuses a `grad` or an `arg` that is not of `groups`, and returns the layout of what

@@ -130,7 +130,7 @@ impl IndexPlan {
     ) -> Result<()> {
         let (len, size, bounds) = (self.len(), self.size, self.bounds);
         let plan = Plan { memory: self.memory.view_mut().raw, len, size, bounds };
-        call.build_plan(stream, route, &plan, Needs::Pairs, scratch)
+        call.build_plan(stream, route, &plan, Needs::Both, scratch)
     }
 
     /// The number of entries.

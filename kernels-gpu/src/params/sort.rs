@@ -91,8 +91,10 @@ pub struct ExpandParams {
     pub offsets: OffsetList,
     /// Unless its index is absent, it is checked too, and an entry without a row joins no group.
     pub lookup: Lookup,
-    /// What is built. The verdict starts out as zeros. With `pairs` 0, those are left to a sort.
+    /// What is built. The verdict starts out as zeros. A part whose address is 0 is left out.
     pub plan: PlanAddresses,
+    /// The number of threads in the launch.
+    pub threads: u64,
     /// Where a bad entry goes.
     pub reporter: Reporter,
 }

@@ -2,6 +2,8 @@
 
 #![allow(clippy::missing_safety_doc)]
 
+use bytemuck::Zeroable;
+
 use super::number::{Number, Sum};
 use super::share::product_of_others;
 use crate::arch::{self, Accumulator, Params, Shared, Word};
@@ -80,17 +82,22 @@ pub(crate) unsafe fn dot<T: Number>(params: Params<DirectParams>, _: Shared) {
             while let Some(row) = row
                 && first < operands.lanes.value
             {
-                let mut products = [T::Sum::NOTHING; BATCH];
+                let mut factors = [[T::Word::zeroed(); 2]; BATCH];
+                let lane = |step: usize| first + step as u64 * u64::from(DOT_CHAINS);
                 unrolled!(step in BATCH => {
-                    let lane = first + step as u64 * u64::from(DOT_CHAINS);
-                    if lane < operands.lanes.value {
-                        let column = operands.column(&params, lane);
+                    if lane(step) < operands.lanes.value {
+                        let column = operands.column(&params, lane(step));
                         if let Some(scale) = column.scale(group.into()) {
-                            products[step] = T::read(scale).times(T::read(column.source(row)));
+                            factors[step] = [T::Word::load(scale), T::Word::load(column.source(row))];
                         }
                     }
                 });
-                unrolled!(step in BATCH => { sum = sum.plus(products[step]); });
+                unrolled!(step in BATCH => {
+                    if lane(step) < operands.lanes.value {
+                        let [grad, value] = factors[step];
+                        sum = sum.plus(T::unpack(grad, 0).times(T::unpack(value, 0)));
+                    }
+                });
                 first += BATCH as u64 * u64::from(DOT_CHAINS);
             }
         }

@@ -7,7 +7,7 @@
 use super::fold::{Finished, Fold, Partial};
 use super::number::{Number, Sum};
 use crate::arch::{self, Params, Shared, Word};
-use crate::block::{gallop, offset, unrolled};
+use crate::block::{offset, unrolled};
 use crate::params::{FAN_IN, LEAF, ReduceParams};
 
 /// Partial sums that a thread has in flight.
@@ -54,15 +54,16 @@ unsafe fn join_element<T: Number, F: Fold>(
     // entry's key is a row of the target.
     unsafe {
         let key = params.plan.pair(entry).key();
-        let exists = |child: u64| params.plan.has_key(params.len.into(), entry_of(child), key);
-        if leaf & (span * u64::from(FAN_IN) - 1) != 0 {
-            return;
-        }
-        let children = gallop(|child| child <= FAN_IN.into() && exists(child)) as u32 + 1;
+        let last = u64::from(params.len) - 1;
+        // With no branch, so that the probes need not wait for one another.
+        let exists = |child: u64| {
+            (entry_of(child) <= last) & (params.plan.pair(entry_of(child).min(last)).key() == key)
+        };
         // A subtree with one child has its sum in place, or its group is finished already.
-        if children == 1 {
+        if leaf & (span * u64::from(FAN_IN) - 1) != 0 || !exists(1) {
             return;
         }
+        let children = count_children(exists);
 
         // A binary counter: `waiting[level]` is a left subtree whose right one is still to come.
         let mut waiting = [F::nothing(); LEVELS];
@@ -98,6 +99,28 @@ unsafe fn join_element<T: Number, F: Fold>(
         } else {
             F::store(total[0], own);
         }
+    }
+}
+
+/// How many of the children from 0 to [`FAN_IN`] exist, given that the first does. Its probes are in
+/// flight 16 at a time, where a search would wait for each.
+#[inline(always)]
+fn count_children(exists: impl Fn(u64) -> bool) -> u32 {
+    const PROBES: u32 = FAN_IN.isqrt();
+    let (mut last, mut step) = (0, 1);
+    // Most groups end within the first round. A longer one takes a coarse round and a fine one.
+    loop {
+        let mut found = 0;
+        unrolled!(probe in PROBES => {
+            found += u32::from(exists((last + (probe as u32 + 1) * step).into()));
+        });
+        let is_first_round = last == 0;
+        last += found * step;
+        step = match step {
+            1 if is_first_round && found == PROBES => PROBES,
+            1 => return last.min(FAN_IN) + 1,
+            _ => 1,
+        };
     }
 }
 

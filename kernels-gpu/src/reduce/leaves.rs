@@ -26,8 +26,12 @@ pub(crate) const LEAVES_SHARED_BYTES: usize = 4 * (2 * STAGED + MAX_TILE_ENTRIES
 /// Those, and each entry's note for its share.
 pub(crate) const WEIGHTED_SHARED_BYTES: usize = LEAVES_SHARED_BYTES + 8 * STAGED as usize;
 
-/// Rows that a thread has in flight.
+/// Rows that a thread has in flight while some of them may not exist. Each needs a predicate, of
+/// which there are few.
 const BATCH: usize = 4;
+
+/// Rows in flight while all of them exist, for a plain sum in wide lanes.
+const FULL_BATCH: usize = 8;
 
 /// An entry of the list.
 #[derive(Clone, Copy)]
@@ -254,11 +258,21 @@ impl Tile<'_> {
                     arch::prefetch(column.source(self.rows.get(later).into()));
                 }
             }
+            let load = |at: u32| W::load(column.source(self.rows.get(at).into()));
+            while W::BYTES == 16 && !F::TAGGED && !WEIGHTED && end - next >= FULL_BATCH as u32 {
+                let mut words = [W::zeroed(); FULL_BATCH];
+                unrolled!(step in FULL_BATCH => { words[step] = load(next + step as u32); });
+                unrolled!(step in FULL_BATCH => {
+                    let at = next + step as u32;
+                    self.absorb::<T, W, F, WEIGHTED>(&mut partials, &column, at, words[step]);
+                });
+                next += FULL_BATCH as u32;
+            }
             while next < end {
                 let mut words = [W::zeroed(); BATCH];
                 unrolled!(step in BATCH => {
                     if next + (step as u32) < end {
-                        words[step] = W::load(column.source(self.rows.get(next + step as u32).into()));
+                        words[step] = load(next + step as u32);
                     }
                 });
                 unrolled!(step in BATCH => {

@@ -1,69 +1,98 @@
 //! Builds a plan from offsets, which need no sort: an entry's key is the group that it lies in.
 //!
 //! Work is cut by entries, as everywhere. A thread bisects the offsets for its first entry, and
-//! gallops on from there, so neither one long group nor a million empty ones hold it up.
+//! gallops on from there, so neither one long group nor a million empty ones hold it up. The keys
+//! then pass through shared memory, so that a warp reads and writes consecutive entries.
 
-use crate::arch::{self, Params, Quad, Shared, Word};
+use crate::arch::{self, Params, Shared, Word};
 use crate::block::{bisect, gallop, offset, unrolled};
 use crate::lookup::{Checked, Row};
-use crate::params::{BLOCK_THREADS, EXPAND_DEPTH, ExpandParams, IndexKind, NO_ROW};
+use crate::params::{BLOCK_THREADS, EXPAND_DEPTH, ExpandParams, IndexKind, IndexList, NO_ROW};
+
+use super::Pair;
+
+const TILE: u32 = EXPAND_DEPTH as u32 * BLOCK_THREADS;
+
+/// A key for each entry, and a gap after every 32, which keeps both ways through it off one bank.
+pub(crate) const EXPAND_SHARED_BYTES: usize = 4 * padded(TILE) as usize;
+
+#[inline(always)]
+const fn padded(place: u32) -> u32 {
+    place + place / 32
+}
 
 /// # Safety
 ///
 /// See the documentation of [`super`].
 #[inline(always)]
-pub(crate) unsafe fn expand(params: Params<ExpandParams>, _: Shared) {
-    let (offsets, index, plan) = (&params.offsets.entries, &params.lookup.index, &params.plan);
-    let (len, groups) = (offsets.size, offsets.len - 1);
-    let first = arch::global_thread() * EXPAND_DEPTH as u64;
+pub(crate) unsafe fn expand(params: Params<ExpandParams>, shared: Shared) {
+    let (offsets, index, plan) = (&params.offsets, &params.lookup.index, &params.plan);
+    let (keys, len) = (shared.after::<u32>(0), offsets.entries.size);
+    let start = u64::from(arch::block_id()) * u64::from(TILE);
+    let place = |step: usize| arch::thread_id() + step as u32 * BLOCK_THREADS;
     let mut bad = false;
-    // SAFETY: every search stays within the offsets whatever they hold, positions are clamped to the
-    // index, and the plan has room for whole groups of four. Every thread reaches the verdict.
+    // SAFETY: positions are kept within their lists, each thread writes its own keys before the
+    // barrier, and every thread takes the same branches to it and to the verdict.
     unsafe {
-        if first < len {
+        if start < len {
             let mut values = [0; EXPAND_DEPTH];
             if index.kind != IndexKind::ABSENT {
-                values = index.read_many(|step| (first + step as u64).min(len - 1));
+                values = index.read_many(|step| (start + u64::from(place(step))).min(len - 1));
             }
-            let end_of = |group: u64| offsets.read((group + 1).min(groups));
-            let mut group = bisect(groups, |group| offsets.read(group) <= first as i64);
-            let (start, mut end) = (offsets.read(0), end_of(group));
-            let mut keys = [NO_ROW; EXPAND_DEPTH];
+            find_groups(&offsets.entries, start, keys);
+            arch::barrier();
             unrolled!(step in EXPAND_DEPTH => {
-                let entry = (first + step as u64) as i64;
-                if entry >= end {
-                    group += gallop(|on| group + on < groups && offsets.read(group + on) <= entry);
-                    end = end_of(group);
-                }
-                let mut joins = (start..end).contains(&entry) && group < groups;
+                let (entry, mut key) = (start + u64::from(place(step)), keys.get(padded(place(step))));
                 if index.kind != IndexKind::ABSENT {
                     let row = index.judge(values[step]);
                     bad |= row == Row::BAD;
-                    joins &= row.number().is_some();
+                    key = if row.number().is_some() { key } else { NO_ROW };
                 }
-                keys[step] = if joins { group as u32 } else { NO_ROW };
-            });
-            unrolled!(four in EXPAND_DEPTH / 4 => {
-                let (entry, at) = (first + 4 * four as u64, 4 * four);
-                let [a, b, c, d] = [keys[at], keys[at + 1], keys[at + 2], keys[at + 3]];
-                if entry < len {
-                    Quad(a, b, c, d).store(offset(plan.keys, entry, 4));
+                if entry < len && plan.keys != 0 {
+                    key.store(offset(plan.keys, entry, 4));
                 }
                 if entry < len && plan.pairs != 0 {
-                    let (pairs, position) = (offset(plan.pairs, entry, 8), entry as u32);
-                    Quad(position, a, position + 1, b).store(pairs);
-                    Quad(position + 2, c, position + 3, d).store(pairs + 16);
+                    Pair::new(key, entry as u32).0.store(offset(plan.pairs, entry, 8));
                 }
             });
         }
 
-        let tile = u64::from(arch::block_id()) * u64::from(BLOCK_THREADS) * EXPAND_DEPTH as u64;
-        let end = offsets.len.min(tile + u64::from(BLOCK_THREADS) * EXPAND_DEPTH as u64);
-        let mut position = tile + u64::from(arch::thread_id());
-        while position < end {
-            bad |= params.offsets.check(position).row == Row::BAD;
-            position += u64::from(BLOCK_THREADS);
+        // The offsets are shared out evenly, as they are often far fewer than the entries.
+        let mut position = arch::global_thread();
+        while position < offsets.len() {
+            bad |= offsets.check(position).row == Row::BAD;
+            position += params.threads;
         }
-        params.reporter.share_verdict(bad, &params.lookup, &params.offsets, plan.verdict);
+        params.reporter.share_verdict(bad, &params.lookup, offsets, plan.verdict);
+    }
+}
+
+/// Writes the groups of this thread's consecutive entries of the tile at `start` to `keys`. Whatever
+/// the offsets hold, each is a group or [`NO_ROW`].
+///
+/// # Safety
+///
+/// `offsets` must describe readable memory, and `keys` have [`EXPAND_SHARED_BYTES`].
+#[inline(always)]
+unsafe fn find_groups(offsets: &IndexList, start: u64, keys: Shared<u32>) {
+    let (groups, first) = ((offsets.len - 1) as u32, arch::thread_id() * EXPAND_DEPTH as u32);
+    let mut entry = start as u32 + first;
+    // SAFETY: every search stays within the offsets.
+    unsafe {
+        // A good offset of any type is its low word, and after a bad one no key is used.
+        let read = |at: u32| u32::load(offset(offsets.address, at.into(), offsets.stride));
+        let end_of = |group: u32| read((group + 1).min(groups));
+        let mut group = bisect(groups, |group| read(group) <= entry);
+        let (covered, mut end) = (read(0), end_of(group));
+        for place in first..first + EXPAND_DEPTH as u32 {
+            if entry >= end {
+                let later = u64::from(groups - group);
+                group += gallop(|on| on < later && read(group + on as u32) <= entry) as u32;
+                end = end_of(group);
+            }
+            let joins = (covered..end).contains(&entry) && group < groups;
+            keys.set(padded(place), if joins { group } else { NO_ROW });
+            entry = entry.wrapping_add(1);
+        }
     }
 }

@@ -19,7 +19,7 @@ mod readers;
 
 pub(crate) use block::block;
 pub(crate) use count::{COUNT_SHARED_BYTES, count};
-pub(crate) use expand::expand;
+pub(crate) use expand::{EXPAND_SHARED_BYTES, expand};
 pub(crate) use pass::pass;
 pub(crate) use rank::sort_shared_bytes;
 pub(crate) use readers::{

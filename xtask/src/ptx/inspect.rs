@@ -11,29 +11,35 @@ use crate::toolchain;
 /// The oldest GPU that is served, and the one that is tuned for.
 const ARCHITECTURES: [&str; 2] = ["sm_75", "sm_90"];
 
-/// Prints each kernel's size and registers, and fails if one uses local memory.
+/// What a kernel with launch bounds may spill: a few values, but no array.
+const BOUNDED_SPILL_BYTES: u32 = 16;
+
+/// Prints each kernel's size and registers, and fails if one keeps data in local memory.
 pub(super) fn assemble(shell: &Shell, kernels: &BTreeMap<String, String>) -> Result<()> {
     let (ptxas, scratch) = (toolchain::ptxas(shell)?, shell.create_temp_dir()?);
     let (input, output) = (scratch.path().join("kernel.ptx"), scratch.path().join("kernel.cubin"));
     println!("{:24} {:>9}  registers on {}", "kernel", "PTX bytes", ARCHITECTURES.join(", "));
     for (name, text) in kernels {
         shell.write_file(&input, text)?;
+        let allowed = if text.contains(".minnctapersm") { BOUNDED_SPILL_BYTES } else { 0 };
         let mut counts = Vec::new();
         for architecture in ARCHITECTURES {
             let run = cmd!(shell, "{ptxas} -v -arch={architecture} -o {output} {input}");
             let report = String::from_utf8(run.ignore_status().output()?.stderr)?;
-            counts.push(registers(&report).with_context(|| format!("{name} on {architecture}"))?);
+            counts.push(
+                registers(&report, allowed).with_context(|| format!("{name} on {architecture}"))?,
+            );
         }
         println!("{name:24} {:9}  {}", text.len(), counts.join(", "));
     }
     Ok(())
 }
 
-/// The register count in the assembler's report, unless the kernel failed or spills.
-fn registers(report: &str) -> Result<String> {
+/// The register count in the assembler's report, unless the kernel failed or spills over `allowed`.
+fn registers(report: &str, allowed: u32) -> Result<String> {
     let usage = Regex::new(r"(?s)(\d+) bytes stack frame.*Used (\d+) registers")?;
     let found = usage.captures(report).with_context(|| format!("ptxas failed:\n{report}"))?;
-    ensure!(&found[1] == "0", "spills to {} bytes of local memory", &found[1]);
+    ensure!(found[1].parse::<u32>()? <= allowed, "spills to {} bytes of local memory", &found[1]);
     Ok(found[2].to_owned())
 }
 
@@ -48,11 +54,11 @@ mod tests {
                 "  {stack} bytes stack frame, {stack} bytes spill stores\nptxas info : Used 32 registers"
             )
         };
-        assert_eq!(registers(&report(0)).unwrap(), "32");
-        let spill = registers(&report(40)).unwrap_err();
+        assert_eq!(registers(&report(0), 0).unwrap(), "32");
+        let spill = registers(&report(40), 16).unwrap_err();
         assert_eq!(spill.to_string(), "spills to 40 bytes of local memory");
         assert!(
-            registers("ptxas fatal : Unknown symbol").unwrap_err().to_string().contains("fatal")
+            registers("ptxas fatal : Unknown symbol", 0).unwrap_err().to_string().contains("fatal")
         );
     }
 }

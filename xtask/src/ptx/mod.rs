@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use gatherix_kernels::Kernel;
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 use xshell::Shell;
@@ -51,7 +52,12 @@ pub fn build(shell: &Shell, options: &Options) -> Result<()> {
     if options.check && options.backend == Backend::Nvptx {
         nvptx::lint(shell)?;
     }
-    let kernels = split::kernels(&compiled.ptx)?;
+    let mut kernels = split::kernels(&compiled.ptx)?;
+    for kernel in Kernel::ALL {
+        let text =
+            kernels.get_mut(kernel.name()).with_context(|| format!("{kernel:?} is missing"))?;
+        *text = with_launch_bounds(text, *kernel);
+    }
     inspect::assemble(shell, &kernels)?;
 
     let mut files: Files =
@@ -64,6 +70,13 @@ pub fn build(shell: &Shell, options: &Options) -> Result<()> {
 
     let folder = crate::root().join(folder);
     if options.check { check(shell, &folder, &files) } else { write(shell, &folder, &files) }
+}
+
+/// Rust has no attribute for these that both compilers know.
+fn with_launch_bounds(text: &str, kernel: Kernel) -> String {
+    let Some(blocks) = kernel.resident_blocks() else { return text.into() };
+    let bounds = format!("\n.maxntid {}\n.minnctapersm {blocks}\n{{\n", kernel.threads());
+    text.replacen("\n{\n", &bounds, 1)
 }
 
 /// Lets the host refuse a folder of PTX that was built for other launch parameters.
