@@ -98,8 +98,8 @@ impl Layer {
         Results::download(stream, &output, &feature_grad, weight_grads)
     }
 
-    /// One gather and one scatter each way. An offset's inputs are the opposite offset's outputs, so
-    /// a single plan serves all four, and every other layer on these voxels.
+    /// One gather and one scatter each way. An offset's inputs are the opposite offset's outputs,
+    /// so a single plan serves all four, and every other layer on these voxels.
     fn with_one_plan(&self, stream: &Stream) -> Result<Results> {
         let Rulebook { voxels, outputs, ranges, .. } = &self.rulebook;
         let index = Tensor::from_slice(stream, outputs, &[outputs.len()])?;

@@ -431,7 +431,8 @@ fn all_three_give_the_same_bits_at_every_boundary(on: &On) -> Result<()> {
     same_bits::<f32>(on, &[256 * LEAF, 0, 257 * LEAF + 1], 1)
 }
 
-/// Groups of these `lengths`, in rows of `width`: shuffled, sorted, and as bags with skipped entries.
+/// Groups of these `lengths`, in rows of `width`: shuffled, sorted, and as bags with skipped
+/// entries.
 fn same_bits<T: Summable>(on: &On, lengths: &[usize], width: usize) -> Result<()> {
     let mut case = Case::new(on, random::seed());
     let mut index: Vec<i64> =

@@ -62,7 +62,10 @@ elements! {
 }
 
 macro_rules! accumulators {
-    ($($type:ident as $word:ident: $nothing:expr, $plus:expr, $times:expr, $divide:expr, $over:expr;)+) => {$(
+    ($(
+        $type:ident as $word:ident:
+        $nothing:expr, $plus:expr, $times:expr, $divide:expr, $over:expr;
+    )+) => {$(
         impl Accumulator for $type {
             const NOTHING: Self = $nothing;
             const ZERO: Self = 0 as $type;

@@ -162,8 +162,8 @@ struct Groups<'a> {
 
 #[allow(clippy::missing_safety_doc)]
 impl Groups<'_> {
-    /// `term` gets a value and its position, and `finish` a row, a column, the group's size and what
-    /// its terms came to.
+    /// `term` gets a value and its position, and `finish` a row, a column, the group's size and
+    /// what its terms came to.
     unsafe fn fold<T: Arithmetic, P: Copy + Send>(
         &self,
         term: impl Fn(T::Sum, usize) -> P + Sync,

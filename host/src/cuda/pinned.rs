@@ -89,7 +89,8 @@ pub(super) fn allocate(context: &'static Context, bytes: usize) -> Result<Pinned
 
 /// # Safety
 ///
-/// The `bytes` at `host` must outlive the result's guard, and so must any lock of another's on them.
+/// The `bytes` at `host` must outlive the result's guard, and so must any lock of another's on
+/// them.
 pub(super) unsafe fn pin(context: &'static Context, host: *mut u8, bytes: usize) -> Result<Pinned> {
     let _bound = context.bind()?;
     outside_capture(|| {
@@ -121,8 +122,8 @@ pub(super) unsafe fn pin(context: &'static Context, host: *mut u8, bytes: usize)
             ensure!(
                 *device.get_or_insert(start) == start,
                 Driver,
-                "parts of this table of {bytes} bytes are page-locked already, and the GPU does not \
-                 see them side by side; make one table of the whole, and narrow that"
+                "parts of this table of {bytes} bytes are page-locked already, and the GPU does \
+                 not see them side by side; make one table of the whole, and narrow that"
             );
             done = end - host.addr();
         }

@@ -29,7 +29,8 @@ pub(super) unsafe fn stage(queue: &CudaQueue, address: u64, from: &[u8]) -> Resu
     let (context, stream, _bound) = (queue.context, queue.stream.0, queue.context.bind()?);
     let buffer = outside_capture(|| take_idle(queue, from.len()))?;
     let start = buffer.memory.start.0;
-    // SAFETY: the buffer is large enough, idle and ours alone; it is used again only after the event.
+    // SAFETY: the buffer is large enough, idle and ours alone; it is used again only after the
+    // event.
     let queued = unsafe {
         start.cast::<u8>().copy_from_nonoverlapping(from.as_ptr(), from.len());
         cuMemcpyHtoDAsync_v2(address, start, from.len(), stream)

@@ -12,7 +12,8 @@ pub(crate) struct ColumnAxis {
     pub(crate) steps: Steps,
 }
 
-/// A source, a target, and perhaps a scale and tags, that have the same shape, but for one dimension.
+/// A source, a target, and perhaps a scale and tags, that have the same shape, but for one
+/// dimension.
 #[derive(Clone)]
 pub(crate) struct Columns {
     pub(crate) source: Address,

@@ -124,8 +124,9 @@ impl<'a> Groups<'a> {
         Ok(own.saturating_add(sort.max(then)))
     }
 
-    /// Builds the plan in `scratch`, unless it was given, and calls `then` with it and what is left,
-    /// even if it is bad. The inputs must be on the stream's device, and must not overlap `scratch`.
+    /// Builds the plan in `scratch`, unless it was given, and calls `then` with it and what is
+    /// left, even if it is bad. The inputs must be on the stream's device, and must not overlap
+    /// `scratch`.
     pub(crate) fn with_plan<'s>(
         &self,
         call: &Call,

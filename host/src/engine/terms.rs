@@ -48,8 +48,8 @@ pub(crate) enum Combine<'a> {
     Product(NumberKind),
     /// What the gradient of their product needs is written to a target of [`TALLY_BYTES`] elements.
     Tally(NumberKind),
-    /// Their maximum, or their minimum. `arg`, of `i64` and in the target's shape, gets its position,
-    /// and -1 wherever the target gets a zero for want of one.
+    /// Their maximum, or their minimum. `arg`, of `i64` and in the target's shape, gets its
+    /// position, and -1 wherever the target gets a zero for want of one.
     Extreme {
         kind: NumberKind,
         least: bool,
@@ -129,7 +129,8 @@ pub(crate) struct Terms<'a> {
     pub(crate) via: Option<Route<'a>>,
     /// Anything but the whole is only for a sum.
     pub(crate) share: Share<'a>,
-    /// A built plan whose verdict counts in the place of that of the reduction's own, and includes it.
+    /// A built plan whose verdict counts in the place of that of the reduction's own, and includes
+    /// it.
     pub(crate) verdict: Option<Plan<'a>>,
 }
 

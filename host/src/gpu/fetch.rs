@@ -13,7 +13,8 @@ use crate::tensor::{Layout, RawView, Scratch};
 /// The most that one request over the bus carries.
 const LINE_BYTES: u64 = 128;
 
-/// `walk` is that of `fetch`, with its index on the GPU. With `is_filled`, `out` holds the fill value.
+/// `walk` is that of `fetch`, with its index on the GPU. With `is_filled`, `out` holds the fill
+/// value.
 pub(crate) fn plan_fetch(
     call: &Call,
     fetch: &Fetch,

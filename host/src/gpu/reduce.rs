@@ -41,7 +41,8 @@ fn atomic_kernel(reduce: &Reduce) -> Option<Kernel> {
     }
 }
 
-/// The bytes of the partial results, the list of joins and its counter; none if no group can be long.
+/// The bytes of the partial results, the list of joins and its counter; none if no group can be
+/// long.
 fn join_pieces(reduce: &Reduce) -> [usize; 3] {
     match reduce.combine.kind() {
         Some(kind) if reduce.route.len() > LEAF as usize && reduce.row_len() > 0 => {

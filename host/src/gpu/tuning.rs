@@ -67,8 +67,8 @@ pub(super) fn count_blocks(tiles: u32, target: &Target) -> u32 {
 }
 
 /// The fewest and the most lanes in a block of `leaves`. `add-exact/small`: 23 with at least 256 or
-/// 512, 25 with 1,024. `add-exact/zipf-f32`: 703 with at most 4,096, 679 with 8,192. `segment/one`: 466 with 8,192,
-/// 446 with 16,384.
+/// 512, 25 with 1,024. `add-exact/zipf-f32`: 703 with at most 4,096, 679 with 8,192. `segment/one`:
+/// 466 with 8,192, 446 with 16,384.
 const LEAVES_TILE_LANES: [u64; 2] = [512, 16_384];
 
 /// Between those, tiles shrink until each multiprocessor has this many, because their work is
@@ -94,8 +94,8 @@ pub(super) fn join_blocks(target: &Target) -> u64 {
     4 * u64::from(target.multiprocessors)
 }
 
-/// The blocks that read a host table, unless the caller wants fewer. `host/400B`: 9,880 with 8, 7,730
-/// with 16, 5,740 with 33, 5,650 with 132 and 5,970 with 528.
+/// The blocks that read a host table, unless the caller wants fewer. `host/400B`: 9,880 with 8,
+/// 7,730 with 16, 5,740 with 33, 5,650 with 132 and 5,970 with 528.
 pub(super) fn fetch_blocks(target: &Target) -> u64 {
     target.multiprocessors.into()
 }

@@ -67,7 +67,8 @@ impl<T: Number> fmt::Debug for BagOptions<'_, T> {
 
 forms! {
     /// For each bag, the sum, mean, min or max of the rows of `table` that
-    /// `index[offsets[i]..offsets[i + 1]]` names. With weights it is a CSR matrix times a dense one.
+    /// `index[offsets[i]..offsets[i + 1]]` names. With weights it is a CSR matrix times a dense
+    /// one.
     ///
     /// The rows are combined as they are read, and give the bits of
     /// [`segment_reduce`](crate::segment_reduce) on the gathered rows. The offsets must run from 0

@@ -23,14 +23,16 @@ forms! {
     /// let offsets = Tensor::from_vec(&stream, vec![0, 2, 3], &[3])?;
     ///
     /// let options = BagOptions::new();
-    /// let of_table = embedding_bag_backward(&stream, &grad, &index, &offsets, 3, Saved::Mean, options)?;
+    /// let of_table =
+    ///     embedding_bag_backward(&stream, &grad, &index, &offsets, 3, Saved::Mean, options)?;
     /// assert_eq!(of_table.to_vec(&stream)?, [0.5, 0.0, 4.5]);
     /// # Ok::<(), gatherix::Error>(())
     /// ```
     pub fn embedding_bag_backward, embedding_bag_backward_into,
         embedding_bag_backward_workspace<'a, T: Float>(
         stream, grad: impl Into<TensorView<'a, T>>, index: impl Into<Indices<'a>>,
-        offsets: impl Into<Indices<'a>>, size: usize, saved: Saved<'a, T>; options: BagOptions<'a, T>
+        offsets: impl Into<Indices<'a>>, size: usize, saved: Saved<'a, T>;
+        options: BagOptions<'a, T>
     ) -> Tensor<T> {
         let (operator, lists) = (Operator::EmbeddingBagBackward, [index.into(), offsets.into()]);
         table_gradient(stream, operator, grad.into().raw, lists, size, saved, options)?

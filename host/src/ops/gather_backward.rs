@@ -117,9 +117,10 @@ const CAT: Operator = Operator::IndexSelectCatBackward;
 /// let second = Tensor::from_vec(&stream, vec![0, 0], &[2])?;
 ///
 /// let shapes: [&[usize]; 2] = [&[2, 2], &[1]];
-/// let grads =
-///     index_select_cat_backward(&stream, &grad, shapes, [&first, &second], ScatterOptions::new())?;
-/// assert_eq!((grads[0].to_vec(&stream)?, grads[1].to_vec(&stream)?), (vec![0, 0, 1, 2], vec![12]));
+/// let options = ScatterOptions::new();
+/// let grads = index_select_cat_backward(&stream, &grad, shapes, [&first, &second], options)?;
+/// assert_eq!(grads[0].to_vec(&stream)?, [0, 0, 1, 2]);
+/// assert_eq!(grads[1].to_vec(&stream)?, [12]);
 /// # Ok::<(), gatherix::Error>(())
 /// ```
 pub fn index_select_cat_backward<'a, T: Number>(

@@ -9,7 +9,8 @@ use crate::error::{Result, and_then, ensure};
 use crate::tensor::{Float, Indices, Layout, RawView, Scratch};
 use crate::{Stream, TensorView};
 
-/// Which [`Reduction`](crate::Reduction) a gradient is of, with what it needs from the forward call.
+/// Which [`Reduction`](crate::Reduction) a gradient is of, with what it needs from the forward
+/// call.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub enum Saved<'a, T> {
@@ -21,8 +22,8 @@ pub enum Saved<'a, T> {
     Arg(TensorView<'a, i64>),
     /// For a product, its source. An entry gets the gradient times the product of the others.
     ///
-    /// That is the product of the group's terms but for its zeros, divided by the entry's own. It is
-    /// right with zeros, but not where that product overflows or underflows the accumulator.
+    /// That is the product of the group's terms but for its zeros, divided by the entry's own. It
+    /// is right with zeros, but not where that product overflows or underflows the accumulator.
     Source(TensorView<'a, T>),
 }
 
@@ -69,8 +70,8 @@ impl<'a, T: Float> Saved<'a, T> {
         }
     }
 
-    /// What an entry takes of its group's gradient. For a mean, the sizes are put into `kept`; for a
-    /// product, that is left to the caller.
+    /// What an entry takes of its group's gradient. For a mean, the sizes are put into `kept`; for
+    /// a product, that is left to the caller.
     pub(super) fn share(
         &self,
         call: &Call,

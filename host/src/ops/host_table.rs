@@ -119,7 +119,8 @@ impl<T: Element> HostTable<T> {
         self.layout.shape()
     }
 
-    /// The table of the `len` entries from `start` along `dim`. It shares this one's memory and lock.
+    /// The table of the `len` entries from `start` along `dim`. It shares this one's memory and
+    /// lock.
     pub fn narrow(&self, dim: isize, start: usize, len: usize) -> Result<Self> {
         let RawView { address, layout, .. } = self.view().narrow(dim, start, len)?.raw;
         Ok(Self { address, layout, memory: Arc::clone(&self.memory) })

@@ -1,9 +1,10 @@
 use super::forms::forms;
 use super::grouped::Grouped;
 use super::grouped_backward::source_gradient;
+use super::scatter::require_entries;
 use super::{Reduction, Saved, ScatterOptions};
 use crate::engine::{Groups, Operator};
-use crate::error::{Result, ensure, named};
+use crate::error::{Result, named};
 use crate::{Float, Indices, Number, Stream, Tensor, TensorView, TensorViewMut, Workspace};
 
 forms! {
@@ -31,13 +32,8 @@ forms! {
         size: usize, reduce: Reduction; options: ScatterOptions
     ) -> Tensor<T> {
         let (source, groups) = (source.into().raw, Groups::by_index(index.into(), size)?);
-        let (dim, shape, entries) = (source.layout.dim(dim)?, source.shape(), groups.len());
-        ensure!(
-            shape[dim] == entries,
-            Shape,
-            "the index has {entries} entries, but source has shape {shape:?}, with {} along dim {dim}",
-            shape[dim]
-        );
+        let dim = source.layout.dim(dim)?;
+        require_entries(&source, "source", dim, groups.len())?;
         let (call, combine) = (options.call(Operator::IndexReduce), reduce.combine::<T>());
         Grouped { hints: options.hints, ..Grouped::new(call, source, dim, groups, combine) }
     }

@@ -38,17 +38,11 @@ impl<'a> Scatter<'a> {
         let (entries, (name, _)) =
             (self.index.checked_len("index")?, self.call.operator.reduce_names());
         self.col.map(|col| col.checked_len("col")).transpose()?;
-        let (shape, dim) = (self.source.shape(), self.dim);
-        ensure!(
-            shape[dim] == entries,
-            Shape,
-            "the index has {entries} entries, but {name} has shape {shape:?}, with {} along dim {dim}",
-            shape[dim]
-        );
+        require_entries(&self.source, name, self.dim, entries)?;
         let reduce = self.reduce();
         reduce.route.check_sortable()?;
         Ok((
-            self.source.layout.resized(dim, self.size)?,
+            self.source.layout.resized(self.dim, self.size)?,
             reduce.workspace(stream, self.call.bounds)?,
         ))
     }
@@ -87,4 +81,20 @@ impl<'a> Scatter<'a> {
         );
         Ok(Self { call, source, dim, index, col: None, size: target.shape()[dim], combine, hints })
     }
+}
+
+/// Refuses a source that does not have a slice along `dim` for each entry of the index.
+pub(super) fn require_entries(
+    source: &RawView,
+    name: &str,
+    dim: usize,
+    entries: usize,
+) -> Result<()> {
+    let (shape, own) = (source.shape(), source.shape()[dim]);
+    ensure!(
+        own == entries,
+        Shape,
+        "the index has {entries} entries, but {name} has shape {shape:?}, with {own} along dim {dim}"
+    );
+    Ok(())
 }

@@ -6,7 +6,8 @@ use crate::engine::{Call, Groups, Operator};
 use crate::error::{Result, named};
 use crate::{Float, Indices, Number, Stream, Tensor, TensorView, TensorViewMut, Workspace};
 
-/// The options of [`segment_reduce`] and of its gradient. By default segments lie along dimension 0.
+/// The options of [`segment_reduce`] and of its gradient. By default segments lie along dimension
+/// 0.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct SegmentOptions {
@@ -39,7 +40,8 @@ forms! {
     /// let values = Tensor::from_vec(&stream, vec![1.0, 2.0, 4.0, 8.0], &[4])?;
     /// let offsets = Tensor::from_vec(&stream, vec![0, 2, 2, 3], &[4])?;
     ///
-    /// let means = segment_reduce(&stream, &values, &offsets, Reduction::Mean, SegmentOptions::new())?;
+    /// let options = SegmentOptions::new();
+    /// let means = segment_reduce(&stream, &values, &offsets, Reduction::Mean, options)?;
     /// assert_eq!(means.to_vec(&stream)?, [1.5, 0.0, 4.0]);
     /// # Ok::<(), gatherix::Error>(())
     /// ```
@@ -56,8 +58,8 @@ forms! {
 }
 
 forms! {
-    /// The gradient of [`segment_reduce`]'s values, which have `len` slices: zeros for those that no
-    /// segment covers, and everywhere after a bad offset.
+    /// The gradient of [`segment_reduce`]'s values, which have `len` slices: zeros for those that
+    /// no segment covers, and everywhere after a bad offset.
     ///
     /// ```
     /// use gatherix::{Saved, SegmentOptions, Stream, Tensor, segment_reduce_backward};
@@ -66,8 +68,8 @@ forms! {
     /// let grad = Tensor::from_vec(&stream, vec![1.0, 2.0, 4.0], &[3])?;
     /// let offsets = Tensor::from_vec(&stream, vec![0, 2, 2, 3], &[4])?;
     ///
-    /// let of_values =
-    ///     segment_reduce_backward(&stream, &grad, &offsets, 4, Saved::Mean, SegmentOptions::new())?;
+    /// let options = SegmentOptions::new();
+    /// let of_values = segment_reduce_backward(&stream, &grad, &offsets, 4, Saved::Mean, options)?;
     /// assert_eq!(of_values.to_vec(&stream)?, [0.5, 0.5, 4.0, 0.0]);
     /// # Ok::<(), gatherix::Error>(())
     /// ```

@@ -26,8 +26,8 @@ impl<T: Number> std::fmt::Debug for SparseGradient<T> {
     }
 }
 
-/// [`index_select_backward`](crate::index_select_backward) for the slices that were chosen. Its time
-/// and memory follow the index, not `size`. On a GPU it waits for the number of those slices.
+/// [`index_select_backward`](crate::index_select_backward) for the slices that were chosen. Its
+/// time and memory follow the index, not `size`. On a GPU it waits for the number of those slices.
 ///
 /// ```
 /// use gatherix::{ScatterOptions, Stream, Tensor, index_select_sparse_backward};

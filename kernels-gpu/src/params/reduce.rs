@@ -139,8 +139,8 @@ pub struct ReduceParams {
     pub operands: Operands,
     /// The groups.
     pub plan: PlanAddresses,
-    /// Unless absent, an entry's source row is not its position, but what stands there in this list.
-    /// An entry for which that is no row is left out.
+    /// Unless absent, an entry's source row is not its position, but what stands there in this
+    /// list. An entry for which that is no row is left out.
     pub via: IndexList,
     /// What the weighted `leaves` take of that row.
     pub share: Share,

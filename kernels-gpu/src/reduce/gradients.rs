@@ -88,7 +88,8 @@ pub(crate) unsafe fn dot<T: Number>(params: Params<DirectParams>, _: Shared) {
                     if lane(step) < operands.lanes.value {
                         let column = operands.column(&params, lane(step));
                         if let Some(scale) = column.scale(group.into()) {
-                            factors[step] = [T::Word::load(scale), T::Word::load(column.source(row))];
+                            let source = column.source(row);
+                            factors[step] = [T::Word::load(scale), T::Word::load(source)];
                         }
                     }
                 });

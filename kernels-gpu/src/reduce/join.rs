@@ -102,8 +102,8 @@ unsafe fn join_element<T: Number, F: Fold>(
     }
 }
 
-/// How many of the children from 0 to [`FAN_IN`] exist, given that the first does. Its probes are in
-/// flight 16 at a time, where a search would wait for each.
+/// How many of the children from 0 to [`FAN_IN`] exist, given that the first does. Its probes are
+/// in flight 16 at a time, where a search would wait for each.
 #[inline(always)]
 fn count_children(exists: impl Fn(u64) -> bool) -> u32 {
     const PROBES: u32 = FAN_IN.isqrt();

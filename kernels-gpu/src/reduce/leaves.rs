@@ -130,8 +130,8 @@ impl Tile<'_> {
         let (params, via) = (self.params, &self.params.via);
         let at = |step: usize| arch::thread_id() + step as u32 * BLOCK_THREADS;
         let mut pairs = [crate::sort::Pair(0); STEPS];
-        // SAFETY: staged entries exist, and so do their positions in `via`, which has position 0 too.
-        // Each thread writes its own words.
+        // SAFETY: staged entries exist, and so do their positions in `via`, which has position 0
+        // too. Each thread writes its own words.
         unsafe {
             unrolled!(step in STEPS => {
                 if at(step) < self.staged {
@@ -246,8 +246,8 @@ impl Tile<'_> {
         lane: u64,
     ) {
         let mut partials = [F::nothing(); 8];
-        // SAFETY: the leaf's entries are staged. Keys are rows of the target, staged rows are rows of
-        // the source, and every leaf has a row of partials.
+        // SAFETY: the leaf's entries are staged. Keys are rows of the target, staged rows are rows
+        // of the source, and every leaf has a row of partials.
         unsafe {
             let column = params.operands.column(params, lane);
             let row = u64::from(self.keys.get(leaf.start));

@@ -7,7 +7,8 @@ use crate::block::{offset, unrolled};
 use crate::params::{Share, ShareKind};
 
 impl Share {
-    /// All that [`take`](Self::take) needs to know of the entry at `position`, whose source is `row`.
+    /// All that [`take`](Self::take) needs to know of the entry at `position`, whose source is
+    /// `row`.
     ///
     /// # Safety
     ///

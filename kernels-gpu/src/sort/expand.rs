@@ -42,7 +42,8 @@ pub(crate) unsafe fn expand(params: Params<ExpandParams>, shared: Shared) {
             find_groups(&offsets.entries, start, keys);
             arch::barrier();
             unrolled!(step in EXPAND_DEPTH => {
-                let (entry, mut key) = (start + u64::from(place(step)), keys.get(padded(place(step))));
+                let entry = start + u64::from(place(step));
+                let mut key = keys.get(padded(place(step)));
                 if index.kind != IndexKind::ABSENT {
                     let row = index.judge(values[step]);
                     bad |= row == Row::BAD;
@@ -67,8 +68,8 @@ pub(crate) unsafe fn expand(params: Params<ExpandParams>, shared: Shared) {
     }
 }
 
-/// Writes the groups of this thread's consecutive entries of the tile at `start` to `keys`. Whatever
-/// the offsets hold, each is a group or [`NO_ROW`].
+/// Writes the groups of this thread's consecutive entries of the tile at `start` to `keys`.
+/// Whatever the offsets hold, each is a group or [`NO_ROW`].
 ///
 /// # Safety
 ///
