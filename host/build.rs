@@ -10,7 +10,8 @@ fn main() -> std::io::Result<()> {
         let folders = find_cuda_helper::find_cuda_lib_dirs();
         if !folders.iter().any(|folder| folder.join("libcuda.so").exists()) {
             let out = std::env::var("OUT_DIR").map_err(std::io::Error::other)?;
-            std::fs::write(format!("{out}/libcuda.a"), "!<arch>\n")?;
+            // As a linker script, because Zig's linker will not take an archive for a library.
+            std::fs::write(format!("{out}/libcuda.so"), "/* No input. */\n")?;
             println!("cargo::rustc-link-search=native={out}");
         }
     }

@@ -67,10 +67,6 @@ pub use tensor::{
     Workspace,
 };
 
-/// What gatherix's own tests need to stand in for the driver. It may change in any release.
-#[cfg(feature = "unstable-queue")]
+#[cfg(any(feature = "unstable-queue", feature = "unstable-binding"))]
 #[doc(hidden)]
-pub mod unstable {
-    pub use crate::gpu::{Launch, Work};
-    pub use crate::runtime::queue::*;
-}
+pub mod unstable;

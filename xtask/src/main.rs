@@ -3,6 +3,7 @@
 mod bundle;
 mod cargo;
 mod ptx;
+mod python;
 mod test;
 mod toolchain;
 
@@ -27,6 +28,10 @@ enum Command {
         /// Run only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Build the Python wheel into target/wheels
+    Wheel,
+    /// Check the Python code with ruff and mypy
+    LintPython,
     /// Compile the kernels to PTX
     BuildPtx(ptx::Options),
     /// Time the benchmark workloads on the GPU
@@ -54,6 +59,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Demo { arguments } => return cargo::run_tool("demo", &arguments),
         Command::Bench { arguments } => return cargo::run_tool("bench", &arguments),
         Command::Test { filter } => test::run(&shell, filter.as_deref())?,
+        Command::Wheel => println!("{}", python::wheel(&shell)?.display()),
+        Command::LintPython => python::lint(&shell)?,
         Command::BuildPtx(options) => ptx::build(&shell, &options)?,
         Command::Bundle { folder } => {
             let folder = folder.unwrap_or_else(|| root().join("target/bundle"));

@@ -11,6 +11,7 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     let members =
         ["--workspace", "--exclude=gatherix-tests", "--features=gatherix-kernels/emulated"];
     cmd!(shell, "{cargo} test {members...} -- {filter...}").run()?;
+    crate::python::test(shell, filter)?;
     // Last, so that its account of what was skipped ends the output.
     cmd!(shell, "{cargo} test --package gatherix-tests --tests -- {filter...}").run()?;
     Ok(())

@@ -35,7 +35,7 @@ pub(crate) fn zero(stream: &Stream, view: &RawView, mut scratch: Scratch) -> Res
 }
 
 /// `view` must be contiguous, writable and on the stream's device.
-fn clear(stream: &Stream, view: &RawView) -> Result<()> {
+pub(crate) fn clear(stream: &Stream, view: &RawView) -> Result<()> {
     let mut work = Work::default();
     // SAFETY: the caller vouches for these bytes.
     unsafe {

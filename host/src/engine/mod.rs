@@ -22,7 +22,7 @@ pub use call::Bounds;
 
 pub(crate) use call::Call;
 pub(crate) use columns::Columns;
-pub(crate) use copy::{zero, zero_workspace, zeros};
+pub(crate) use copy::{clear, zero, zero_workspace, zeros};
 pub(crate) use fetch::Fetch;
 pub(crate) use gather::{GATHER_WORKSPACE_BYTES, Gather};
 pub(crate) use gradients::{Dot, Weigh};

@@ -159,6 +159,11 @@ impl IndexPlan {
         named(call.operator.name(), || Unique::of(&call, stream, &self.parts()))
     }
 
+    #[cfg(feature = "unstable-binding")]
+    pub(crate) fn into_memory(self) -> Tensor<u64> {
+        self.memory
+    }
+
     pub(super) fn parts(&self) -> Plan<'_> {
         Plan {
             memory: self.memory.view().raw,

@@ -20,7 +20,7 @@ pub struct Unique {
 
 impl Unique {
     /// `plan` must be built.
-    pub(super) fn of(call: &Call, stream: &Stream, plan: &Plan) -> Result<Self> {
+    pub(crate) fn of(call: &Call, stream: &Stream, plan: &Plan) -> Result<Self> {
         stream.require_device("the plan", plan.memory.device)?;
         stream.require_no_capture()?;
         let on_cpu = |list: Vec<i64>| {

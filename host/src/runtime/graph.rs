@@ -70,7 +70,7 @@ impl Stream {
             let stream =
                 self.gpu.clone().ok_or_else(|| error!(Capture, "the CPU has no graphs"))?;
             let recorder = Recorder(Arc::new(Mutex::new(Some(Recording::default()))));
-            let result = calls(&Stream { gpu: self.gpu.clone(), recorder: Some(recorder.clone()) });
+            let result = calls(&Stream { recorder: Some(recorder.clone()), ..self.clone() });
             let Recording { batches, uses } = lock(&recorder.0).take().unwrap_or_default();
             let value = result?;
             Ok((Graph { replay: stream.queue.instantiate(&batches)?, uses, stream }, value))

@@ -9,7 +9,7 @@ use super::queue::{Batch, Extent, Queue};
 use super::{Access, Device};
 use crate::error::{ErrorKind, Result, ensure, named};
 use crate::gpu::Work;
-use crate::tensor::RawView;
+use crate::tensor::{Allocator, RawView};
 
 /// Where calls run: the CPU, or an ordered queue of work on one GPU.
 ///
@@ -27,13 +27,15 @@ pub struct Stream {
     pub(super) gpu: Option<Arc<GpuStream>>,
     /// Set on the handle that [`Stream::capture`] lends out.
     pub(super) recorder: Option<Recorder>,
+    /// Takes the place of gatherix's own memory.
+    pub(crate) allocator: Option<Arc<dyn Allocator>>,
 }
 
 impl Stream {
     /// The CPU.
     pub fn cpu() -> Self {
         crate::cpu::note_process();
-        Self { gpu: None, recorder: None }
+        Self { gpu: None, recorder: None, allocator: None }
     }
 
     /// A new stream on `device`. On a GPU it uses the primary context, which the CUDA runtime
@@ -61,7 +63,11 @@ impl Stream {
     }
 
     pub(crate) fn on(queue: impl Queue) -> Self {
-        Self { gpu: Some(Arc::new(GpuStream { queue: Arc::new(queue) })), recorder: None }
+        Self {
+            gpu: Some(Arc::new(GpuStream { queue: Arc::new(queue) })),
+            recorder: None,
+            allocator: None,
+        }
     }
 
     /// A stream on a stand-in for the driver, for gatherix's own tests.
@@ -69,6 +75,11 @@ impl Stream {
     #[doc(hidden)]
     pub fn from_queue(queue: impl Queue) -> Self {
         Self::on(queue)
+    }
+
+    #[cfg(feature = "unstable-binding")]
+    pub(crate) fn with_allocator(&self, allocator: Arc<dyn Allocator>) -> Self {
+        Self { allocator: Some(allocator), ..self.clone() }
     }
 
     /// The device that this stream's calls run on.

@@ -2,6 +2,7 @@
 
 mod indices;
 mod layout;
+mod lent;
 mod number;
 mod overlap;
 mod owned;
@@ -12,6 +13,7 @@ mod workspace;
 
 pub use indices::{IndexElement, Indices};
 pub use layout::MAX_RANK;
+pub use lent::{Allocator, Lent};
 pub use number::{Float, Number};
 pub use owned::Tensor;
 pub use view::{TensorView, TensorViewMut};

@@ -2,7 +2,8 @@
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
-use super::{Address, Element, Layout, RawView, TensorView, TensorViewMut};
+use super::{Address, Element, Layout, Lent, RawView, TensorView, TensorViewMut};
+use crate::engine::clear;
 use crate::error::{Result, ensure, error, named};
 use crate::runtime::{Allocation, Device, Stream};
 
@@ -27,6 +28,7 @@ pub struct Tensor<T> {
 enum Storage<T> {
     Cpu(Vec<T>),
     Gpu(Arc<Allocation>),
+    Lent(Lent, Device),
 }
 
 impl<T: Element> Tensor<T> {
@@ -34,7 +36,7 @@ impl<T: Element> Tensor<T> {
     /// `Vec`; a GPU upload waits for the stream.
     pub fn from_vec(stream: &Stream, data: Vec<T>, shape: &[usize]) -> Result<Self> {
         named("from_vec", || match stream.device() {
-            Device::Cpu => {
+            Device::Cpu if stream.allocator.is_none() => {
                 Ok(Self { layout: layout_of(&data, shape)?, storage: Storage::Cpu(data) })
             }
             _ => Self::copy_of(stream, &data, shape),
@@ -64,6 +66,17 @@ impl<T: Element> Tensor<T> {
     }
 
     pub(super) fn allocate(stream: &Stream, layout: Layout, zeroed: bool) -> Result<Self> {
+        if let Some(allocator) = &stream.allocator {
+            let (bytes, device) = (layout.bytes(), stream.device());
+            let lent = allocator.allocate(layout.shape(), size_of::<T>());
+            let lent = lent
+                .ok_or_else(|| error!(OutOfMemory, "cannot allocate {bytes} bytes on {device}"))?;
+            let tensor = Self { storage: Storage::Lent(lent, device), layout };
+            if zeroed {
+                clear(stream, &tensor.view().raw)?;
+            }
+            return Ok(tensor);
+        }
         let storage = match stream.gpu() {
             Some(gpu) => Storage::Gpu(Allocation::new(gpu, layout.bytes(), zeroed)?),
             None => Storage::Cpu(zeroed_vec(layout.len())?),
@@ -95,7 +108,7 @@ impl<T: Element> Tensor<T> {
     pub fn as_slice(&self) -> Option<&[T]> {
         match &self.storage {
             Storage::Cpu(data) => Some(data),
-            Storage::Gpu(_) => None,
+            Storage::Gpu(_) | Storage::Lent(..) => None,
         }
     }
 
@@ -104,6 +117,7 @@ impl<T: Element> Tensor<T> {
         let raw = match &self.storage {
             Storage::Cpu(data) => RawView::on_cpu(data.as_ptr().cast_mut(), self.layout),
             Storage::Gpu(allocation) => RawView::on_gpu(allocation, self.layout),
+            Storage::Lent(lent, device) => RawView::lent(lent, *device, self.layout),
         };
         TensorView { raw, borrow: PhantomData }
     }
@@ -113,8 +127,14 @@ impl<T: Element> Tensor<T> {
         let raw = match &mut self.storage {
             Storage::Cpu(data) => RawView::on_cpu(data.as_mut_ptr(), self.layout),
             Storage::Gpu(allocation) => RawView::on_gpu(allocation, self.layout),
+            Storage::Lent(lent, device) => RawView::lent(lent, *device, self.layout),
         };
         TensorViewMut { raw, borrow: PhantomData }
+    }
+
+    #[cfg(feature = "unstable-binding")]
+    pub(crate) fn into_owner(self) -> Option<Box<dyn std::any::Any + Send + Sync>> {
+        if let Storage::Lent(lent, _) = self.storage { Some(lent.owner) } else { None }
     }
 
     /// The same elements under another shape.
@@ -137,6 +157,11 @@ impl<T: Element> Tensor<T> {
 impl<'a> RawView<'a> {
     pub(crate) fn on_cpu<T>(data: *mut T, layout: Layout) -> Self {
         Self { address: Address(data.cast()), layout, device: Device::Cpu, allocation: None }
+    }
+
+    fn lent(lent: &Lent, device: Device, layout: Layout) -> Self {
+        let address = Address(std::ptr::with_exposed_provenance_mut(lent.address));
+        Self { address, layout, device, allocation: None }
     }
 
     fn on_gpu(allocation: &'a Arc<Allocation>, layout: Layout) -> Self {

@@ -1,0 +1,50 @@
+"""Indexing operators that give the same bits on every run, on GPU and CPU alike.
+
+An `index` is one-dimensional, of int32, int64 or uint32, or is an `IndexPlan`. `bounds` says what
+an entry outside `0..n` means:
+
+- `"error"`: an `IndexError` that names its position and value.
+- `"wrap"`: `-n..0` counts from the end, and beyond that it is an error.
+- `"clamp"`: the nearest row.
+- `"fill"`: a gather writes its fill value, and a reduction skips the entry.
+
+On a GPU the error comes from `synchronize()`, or from a later call on the same stream, which has
+then done nothing. A wrong shape, device, overlap or option is a `ValueError`, and a wrong type a
+`TypeError`.
+"""
+
+from importlib.metadata import version
+
+from . import torch_scatter
+from ._errors import synchronize
+from ._gathers import index_select, index_select_cat, padded_index_select, sparse_gather
+from ._host_table import HostTable
+from ._padding import PaddedIndex, padded_index
+from ._patch import Patch, patch_torch
+from ._plan import IndexPlan, Unique
+from ._reductions import embedding_bag, index_reduce, segment_reduce
+from ._scatters import index_add_, index_copy_, sparse_scatter_add_
+
+__version__ = version("gatherix")
+
+__all__ = [
+    "HostTable",
+    "IndexPlan",
+    "PaddedIndex",
+    "Patch",
+    "Unique",
+    "embedding_bag",
+    "index_add_",
+    "index_copy_",
+    "index_reduce",
+    "index_select",
+    "index_select_cat",
+    "padded_index",
+    "padded_index_select",
+    "patch_torch",
+    "segment_reduce",
+    "sparse_gather",
+    "sparse_scatter_add_",
+    "synchronize",
+    "torch_scatter",
+]

@@ -1,0 +1,106 @@
+"""Checks of arguments, and the shapes of results."""
+
+import functools
+import math
+import operator
+from typing import Literal, TypeAlias
+
+import torch
+from torch import Tensor
+
+Bounds: TypeAlias = Literal["error", "wrap", "clamp", "fill"]
+Scalar: TypeAlias = int | float | complex | bool
+
+#: In the order of their numbers on the native side.
+POLICIES: tuple[Bounds, ...] = ("error", "wrap", "clamp", "fill")
+ERROR, WRAP, CLAMP, FILL = range(4)
+
+
+def policy_of(bounds: str) -> int:
+    if bounds not in POLICIES:
+        raise ValueError(f"bounds must be one of {POLICIES}, not {bounds!r}")
+    return POLICIES.index(bounds)
+
+
+def require_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
+    if value.layout != torch.strided:
+        raise TypeError(f"{name} must be a dense tensor, not {value.layout}")
+
+
+def require_list(name: str, value: Tensor) -> None:
+    require_tensor(name, value)
+    if value.dim() != 1:
+        raise ValueError(f"{name} must have one dimension, but has shape {list(value.shape)}")
+
+
+def groups_of(name: str, offsets: Tensor) -> int:
+    require_list(name, offsets)
+    if offsets.shape[0] == 0:
+        raise ValueError(f"{name} is empty, but has one entry more than there are groups")
+    return offsets.shape[0] - 1
+
+
+def axis_of(name: str, tensor: Tensor, dim: int) -> int:
+    """`dim` of `tensor`, counted from the front."""
+    require_tensor(name, tensor)
+    rank, dim = tensor.dim(), operator.index(dim)
+    if not -rank <= dim < rank:
+        raise ValueError(f"dim {dim} is outside -{rank}..{rank}, for {name} {list(tensor.shape)}")
+    return dim % rank
+
+
+def count_of(name: str, value: int, end: int = 2**32) -> int:
+    """`value` as a whole number below `end`."""
+    # Taking the index of a traced size would fix it to the one that was traced.
+    if not isinstance(value, int | torch.SymInt):
+        value = operator.index(value)
+    if value < 0 or value >= end:
+        raise ValueError(f"{name} is {value}, outside 0..{end}")
+    return value
+
+
+def resized(like: Tensor, dim: int, extent: int, dtype: torch.dtype | None = None) -> Tensor:
+    """A new contiguous tensor like `like`, but with `extent` along `dim`."""
+    shape = list(like.shape)
+    shape[dim] = extent
+    return like.new_empty(shape, dtype=dtype)
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    """Complex numbers as pairs, which sum as those do."""
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def fitted(name: str, value: Scalar, dtype: torch.dtype) -> Scalar:
+    """`value` as the kind of number that `dtype` is, which must be able to hold it."""
+    if not isinstance(value, int | float | complex) or (
+        isinstance(value, complex) and not dtype.is_complex
+    ):
+        raise TypeError(f"{name} must be a number of {dtype}, not {type(value).__name__}")
+    if dtype.is_floating_point or dtype.is_complex:
+        parts = (value.real, value.imag)
+        if all(abs(part) <= torch.finfo(dtype).max or not abs(part) < math.inf for part in parts):
+            return value
+    else:
+        low, high = (
+            (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+        )
+        if low <= value.real <= high and value == int(value.real):
+            return int(value.real)
+    raise ValueError(f"{name} is {value}, which {dtype} cannot hold")
+
+
+def fill_bytes(fill: Scalar, dtype: torch.dtype) -> bytes | None:
+    """One element of `fill`, or `None` for the default."""
+    if type(fill) is int and fill == 0:
+        return None
+    fill = fitted("fill", fill, dtype)
+    return _bytes_of(fill, repr(fill), dtype)
+
+
+@functools.lru_cache(maxsize=64)
+def _bytes_of(value: Scalar, _text: str, dtype: torch.dtype) -> bytes:
+    """The text keeps 0.0 and -0.0 apart in the cache."""
+    return bytes(torch.tensor([value], dtype=dtype, device="cpu").view(torch.uint8).tolist())

@@ -1,0 +1,220 @@
+"""Registers an operator with `torch.library`, and finds the cheapest correct way to call it.
+
+An operator is an `allocate` function, which is also all that tracing needs, and a `run` function
+that fills its result in. Eager calls on ordinary tensors skip PyTorch's dispatcher, which costs
+more than a small kernel does.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.autograd.graph import increment_version
+
+from ._arguments import require_tensor
+
+Function = Callable[..., Any]
+
+#: An index as operators take it: its entries, its plan's memory if it has one, and its policy.
+INDEX = "Tensor index, Tensor? plan, int policy"
+
+_ORDINARY = (Tensor, torch.nn.Parameter)
+
+
+def _tensors(args: Sequence[Any]) -> list[Tensor]:
+    found = []
+    for arg in args:
+        if isinstance(arg, Tensor):
+            found.append(arg)
+        elif type(arg) is list:
+            found += _tensors(arg)
+    return found
+
+
+def _is_plain(tensors: list[Tensor]) -> bool:
+    """Whether the dispatcher would do nothing with these but autograd."""
+    if (
+        torch.compiler.is_compiling()
+        or forward_ad._current_level >= 0
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+    ):
+        return False
+    for tensor in tensors:
+        if type(tensor) not in _ORDINARY or tensor.is_conj() or tensor.is_neg():
+            return False
+        # Autograd has tensors of zeros, and batches of gradients, with no memory of their own.
+        if tensor.is_meta or not torch._C._has_storage(tensor) or tensor._is_zerotensor():
+            return False
+    return True
+
+
+def _needs_grad(tensors: list[Tensor]) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor.requires_grad:
+                return True
+    return False
+
+
+def _without_tangents(name: str, function: Function) -> Function:
+    """PyTorch would drop the tangents of a custom operator's inputs, and say nothing."""
+
+    def checked(*args: Any) -> Any:
+        if (
+            forward_ad._current_level >= 0
+            and torch._C._is_fwd_grad_enabled()
+            and any(tensor.is_floating_point() or tensor.is_complex() for tensor in _tensors(args))
+        ):
+            raise NotImplementedError(f"gatherix.{name} has no forward-mode derivative")
+        return function(*args)
+
+    return checked
+
+
+class Operator:
+    """`gatherix::name`, which calls `kernel`, and which `fake` stands in for while tracing."""
+
+    def __init__(
+        self,
+        name: str,
+        schema: str,
+        kernel: Function,
+        fake: Function,
+        mutates: tuple[str, ...] = (),
+    ) -> None:
+        self.name, self.kernel = name, kernel
+        self._definition = torch.library.custom_op(
+            f"gatherix::{name}",
+            _without_tangents(name, kernel),
+            mutates_args=mutates,
+            schema=schema,
+        )
+        self._definition.register_fake(_without_tangents(name, fake))
+        self.registered: Function = getattr(torch.ops.gatherix, name).default
+        self._with_grad = self.registered
+
+    def __call__(self, *args: Any) -> Any:
+        tensors = _tensors(args)
+        if not _is_plain(tensors):
+            return self.registered(*args)
+        return self._with_grad(*args) if _needs_grad(tensors) else self.kernel(*args)
+
+    def differentiate(self, save: Function, backward: Function, has_lists: bool = False) -> None:
+        """Without this, a backward pass through the operator raises."""
+        self._definition.register_autograd(backward, setup_context=save)
+        # An autograd function does not see the tensors in a list.
+        if not has_lists:
+            self._with_grad = _autograd_function(self.name, self.kernel, save, backward)
+
+
+def _autograd_function(name: str, kernel: Function, save: Function, backward: Function) -> Function:
+    def forward(ctx: Any, *args: Any) -> Any:
+        output = kernel(*args)
+        if output is args[0]:
+            ctx.mark_dirty(output)
+        save(ctx, args, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(name, (torch.autograd.Function,), methods)
+    apply: Function = function.apply
+    return apply
+
+
+def functional(
+    name: str, arguments: str, allocate: Function, run: Function, returns: str = "Tensor"
+) -> Operator:
+    """The operator whose result is `allocate(*args)`, after `run(result, *args)`."""
+
+    def kernel(*args: Any) -> Any:
+        result = allocate(*args)
+        run(result, *args)
+        return result
+
+    return Operator(name, f"({arguments}) -> {returns}", kernel, allocate)
+
+
+class Writing(Operator):
+    """The operator that has `run` write its first argument. It takes no part in autograd."""
+
+    def __init__(self, name: str, arguments: str, run: Function) -> None:
+        schema = f"(Tensor(a!) out, {arguments}) -> ()"
+        super().__init__(name, schema, run, lambda *args: None, mutates=("out",))
+
+    def __call__(self, *args: Any) -> Any:
+        out = args[0]
+        if _is_plain(_tensors(args)):
+            _require_writable(out)
+            self.kernel(*args)
+            increment_version(out)
+        elif not torch.compiler.is_compiling() and (out.is_conj() or out.is_neg()):
+            # The dispatcher can write such a view back only for an operator that returns it.
+            out.copy_(self(out.resolve_conj().resolve_neg(), *args[1:]))
+        else:
+            self.registered(*args)
+        return out
+
+    def into(self, out: Tensor, *args: Any) -> Tensor:
+        """The call, for an `out=` argument."""
+        require_tensor("out", out)
+        if _needs_grad(_tensors((out, *args))):
+            raise ValueError("out= does not support autograd, but an argument requires grad")
+        self(out, *args)
+        return out
+
+
+def _require_writable(tensor: Tensor) -> None:
+    if tensor.is_inference() and not torch.is_inference_mode_enabled():
+        raise RuntimeError("an inference tensor cannot be written outside inference mode")
+
+
+class Update:
+    """An operator that works in place and has a gradient.
+
+    `torch.library` has no such kind, so where the call is traced it becomes a functional operator
+    and a copy.
+    """
+
+    def __init__(
+        self, name: str, arguments: str, run: Function, save: Function, backward: Function
+    ) -> None:
+        def in_place(target: Tensor, *args: Any) -> Tensor:
+            run(target, *args)
+            return target
+
+        def allocate(target: Tensor, *args: Any) -> Tensor:
+            return target.clone(memory_format=torch.contiguous_format)
+
+        self.writing = Writing(f"{name}_", arguments, run)
+        self.functional = functional(
+            name, f"Tensor target, {arguments}", allocate, lambda out, _, *args: run(out, *args)
+        )
+        self.functional.differentiate(save, backward)
+        self._with_grad = _autograd_function(f"{name}_", in_place, save, backward)
+
+    def __call__(self, target: Tensor, *args: Any) -> Tensor:
+        tensors = _tensors((target, *args))
+        if not _needs_grad(tensors):
+            self.writing(target, *args)
+        elif not _is_plain(tensors):
+            target.copy_(self.functional(target, *args))
+        else:
+            _require_rewritable(target)
+            self._with_grad(target, *args)
+        return target
+
+
+def _require_rewritable(target: Tensor) -> None:
+    """Autograd would refuse these too, but only after the kernel had written them."""
+    _require_writable(target)
+    base = target if target._base is None else target._base
+    if target.requires_grad and (target.is_leaf or base.is_leaf):
+        raise RuntimeError(
+            "a leaf Variable that requires grad, or a view of one, is being used in an in-place "
+            "operation"
+        )

@@ -1,0 +1,127 @@
+"""The `segment_*` and `gather_*` families, which group along the index's last dimension."""
+
+import torch
+from torch import Tensor
+
+from .._reductions import Pair, Reduction
+from . import _combine
+from ._groups import ByIndex, ByOffsets
+from .utils import broadcast
+
+
+def segment_sum_coo(
+    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+) -> Tensor:
+    """Each group's sum, added to `out` if that is given."""
+    return _combine.total(ByIndex.of(src, index, index.dim() - 1, out, dim_size), src, out)
+
+
+segment_add_coo = segment_sum_coo
+
+
+def segment_mean_coo(
+    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+) -> Tensor:
+    """Each group's mean. Integers round towards zero."""
+    return _combine.mean(ByIndex.of(src, index, index.dim() - 1, out, dim_size), src, out, "trunc")
+
+
+def segment_min_coo(
+    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+) -> Pair:
+    """As `scatter_min`."""
+    return _combine.extreme(ByIndex.of(src, index, index.dim() - 1, out, dim_size), src, "min", out)
+
+
+def segment_max_coo(
+    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+) -> Pair:
+    """As `scatter_max`."""
+    return _combine.extreme(ByIndex.of(src, index, index.dim() - 1, out, dim_size), src, "max", out)
+
+
+def segment_coo(
+    src: Tensor,
+    index: Tensor,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    reduce: str = "sum",
+) -> Tensor:
+    """One of `sum` or `add`, `mean`, `min` and `max`. The index need not be sorted."""
+    functions = {
+        "sum": segment_sum_coo,
+        "add": segment_sum_coo,
+        "mean": segment_mean_coo,
+        "min": segment_min_coo,
+        "max": segment_max_coo,
+    }
+    return _combine.chosen(functions, reduce, src, index, out, dim_size)
+
+
+def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
+    """For each entry of `index`, that slice of `src`."""
+    dim = index.dim() - 1
+    shape = [*src.shape[:dim], index.shape[dim], *src.shape[dim + 1 :]]
+    rows = ByIndex(shape, index, dim, src.shape[dim]).gather(src)
+    return rows if out is None else out.copy_(rows)
+
+
+def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """Each segment's sum. This family overwrites `out`."""
+    groups = ByOffsets(src.shape, indptr)
+    return _combine.overwrite(groups, groups.reduce(src, "sum"), out)
+
+
+segment_add_csr = segment_sum_csr
+
+
+def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """Each segment's mean. Integers round towards zero."""
+    groups = ByOffsets(src.shape, indptr)
+    return _combine.overwrite(groups, _combine.mean(groups, src, None, "trunc"), out)
+
+
+def _extreme_csr(src: Tensor, indptr: Tensor, out: Tensor | None, how: Reduction) -> Pair:
+    groups = ByOffsets(src.shape, indptr)
+    values, arg = _combine.extreme(groups, src, how, None, keeps_limit=True)
+    return _combine.overwrite(groups, values, out), arg
+
+
+def segment_min_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Pair:
+    """Each segment's least and its position, as in `scatter_min`."""
+    return _extreme_csr(src, indptr, out, "min")
+
+
+def segment_max_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Pair:
+    """Each segment's greatest and its position, as in `scatter_max`."""
+    return _extreme_csr(src, indptr, out, "max")
+
+
+def segment_csr(
+    src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
+) -> Tensor:
+    """One of `sum` or `add`, `mean`, `min` and `max`."""
+    functions = {
+        "sum": segment_sum_csr,
+        "add": segment_sum_csr,
+        "mean": segment_mean_csr,
+        "min": segment_min_csr,
+        "max": segment_max_csr,
+    }
+    return _combine.chosen(functions, reduce, src, indptr, out)
+
+
+def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """Each slice of `src`, repeated over its segment. Without `out`, this waits for the length."""
+    dim = indptr.dim() - 1
+    if out is not None:
+        length = out.shape[dim]
+    else:
+        length = int(indptr[(-1,) * indptr.dim()]) if indptr.numel() > 0 else 0
+    groups = ByOffsets([*src.shape[:dim], length, *src.shape[dim + 1 :]], indptr)
+    if groups.size != src.shape[dim]:
+        raise ValueError(f"indptr makes {groups.size} segments, but src has {src.shape[dim]}")
+    segments = groups.segments()
+    rows = gather_coo(src, segments.clamp(min=0))
+    rows = torch.where(broadcast(segments >= 0, rows, dim), rows, 0 if out is None else out)
+    return rows if out is None else out.copy_(rows)

@@ -1,0 +1,56 @@
+//! The operators whose results gatherix sizes itself: plans, their distinct rows, and padding.
+
+use gatherix::unstable::{into_owner, into_plan_memory};
+use gatherix::{Element, IndexPlan, PaddedIndex, PaddingOptions, PlanOptions, Tensor, Unique};
+use pyo3::prelude::*;
+
+use crate::call::Call;
+use crate::fault::Result;
+use crate::index::Index;
+use crate::operand::Operand;
+
+/// The `torch.Tensor` that holds a result of [`Call::allocating`].
+fn of_torch<T: Element>(tensor: Tensor<T>) -> Option<Py<PyAny>> {
+    Some(*into_owner(tensor)?.downcast().ok()?)
+}
+
+type List = Option<Py<PyAny>>;
+
+#[pyfunction]
+pub fn plan_words(len: usize) -> Result<usize> {
+    Ok(gatherix::unstable::plan_words(len)?)
+}
+
+/// The plan's memory. It starts out as zeros, so that equal plans are equal tensors.
+#[pyfunction]
+pub fn index_plan(index: Index, size: usize) -> Result<List> {
+    let (entries, options) = (index.of(size)?, PlanOptions::new().bounds(index.bounds()?));
+    let call = Call::on(index.0.py(), index.0.device)?;
+    let plan = call.allocating(true, |stream| IndexPlan::new(stream, entries, size, options))?;
+    Ok(of_torch(into_plan_memory(plan)))
+}
+
+#[pyfunction]
+pub fn unique(index: Index, size: usize) -> Result<(List, List, List)> {
+    let (plan, call) = (index.of(size)?, Call::on(index.0.py(), index.0.device)?);
+    let Unique { rows, inverse, counts, .. } =
+        call.allocating(false, |stream| gatherix::unstable::unique(stream, plan))?;
+    Ok((of_torch(rows), of_torch(inverse), of_torch(counts)))
+}
+
+/// The mask is of bytes.
+#[pyfunction]
+pub fn padded_index(
+    rowptr: Operand,
+    binptr: Operand,
+    capacity: Option<usize>,
+) -> Result<[List; 6]> {
+    let (ends, limits) = (rowptr.indices("rowptr")?, binptr.indices("binptr")?);
+    let options =
+        capacity.map_or(PaddingOptions::new(), |slots| PaddingOptions::new().capacity(slots));
+    let call = Call::on(rowptr.py(), rowptr.device)?;
+    let PaddedIndex { index, mask, rows, size, length, offset } =
+        call.allocating(false, |stream| gatherix::padded_index(stream, ends, limits, options))?;
+    let [index, rows, size, length, offset] = [index, rows, size, length, offset].map(of_torch);
+    Ok([index, of_torch(mask), rows, size, length, offset])
+}

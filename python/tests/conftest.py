@@ -1,0 +1,39 @@
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request):
+    torch.manual_seed(0)
+    return request.param
+
+
+@pytest.fixture(params=[pytest.param("cuda", marks=needs_gpu)])
+def cuda(request):
+    torch.manual_seed(0)
+    return request.param
+
+
+@pytest.fixture
+def on(device):
+    """Makes a tensor on the test's device."""
+    return lambda data, **options: torch.tensor(data, device=device, **options)
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Runs a program in a process of its own, and returns what it printed."""
+
+    def run(program):
+        command = [sys.executable, "-c", textwrap.dedent(program)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return done.stdout + done.stderr
+
+    return run
