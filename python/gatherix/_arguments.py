@@ -65,7 +65,8 @@ def resized(like: Tensor, dim: int, extent: int, dtype: torch.dtype | None = Non
     """A new contiguous tensor like `like`, but with `extent` along `dim`."""
     shape = list(like.shape)
     shape[dim] = extent
-    return like.new_empty(shape, dtype=dtype)
+    # PyTorch parses separate extents much faster than a list of them.
+    return like.new_empty(*shape) if dtype is None else like.new_empty(*shape, dtype=dtype)
 
 
 def as_real(tensor: Tensor) -> Tensor:

@@ -13,14 +13,13 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
+from . import _native
 from ._arguments import require_tensor
 
 Function = Callable[..., Any]
 
 #: An index as operators take it: its entries, its plan's memory if it has one, and its policy.
 INDEX = "Tensor index, Tensor? plan, int policy"
-
-_ORDINARY = (Tensor, torch.nn.Parameter)
 
 
 def _tensors(args: Sequence[Any]) -> list[Tensor]:
@@ -33,8 +32,8 @@ def _tensors(args: Sequence[Any]) -> list[Tensor]:
     return found
 
 
-def _is_plain(tensors: list[Tensor]) -> bool:
-    """Whether the dispatcher would do nothing with these but autograd."""
+def _survey(args: Sequence[Any]) -> bool | None:
+    """Whether the call needs autograd; `None` if it needs any more of the dispatcher than that."""
     if (
         torch.compiler.is_compiling()
         or forward_ad._current_level >= 0
@@ -43,22 +42,12 @@ def _is_plain(tensors: list[Tensor]) -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
     ):
-        return False
-    for tensor in tensors:
-        if type(tensor) not in _ORDINARY or tensor.is_conj() or tensor.is_neg():
-            return False
-        # Autograd has tensors of zeros, and batches of gradients, with no memory of their own.
-        if tensor.is_meta or not torch._C._has_storage(tensor) or tensor._is_zerotensor():
-            return False
-    return True
+        return None
+    return _native.survey(args) and torch.is_grad_enabled()
 
 
-def _needs_grad(tensors: list[Tensor]) -> bool:
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if tensor.requires_grad:
-                return True
-    return False
+def _needs_grad(args: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in _tensors(args))
 
 
 def _without_tangents(name: str, function: Function) -> Function:
@@ -99,10 +88,10 @@ class Operator:
         self._with_grad = self.registered
 
     def __call__(self, *args: Any) -> Any:
-        tensors = _tensors(args)
-        if not _is_plain(tensors):
+        needs_grad = _survey(args)
+        if needs_grad is None:
             return self.registered(*args)
-        return self._with_grad(*args) if _needs_grad(tensors) else self.kernel(*args)
+        return self._with_grad(*args) if needs_grad else self.kernel(*args)
 
     def differentiate(self, save: Function, backward: Function, has_lists: bool = False) -> None:
         """Without this, a backward pass through the operator raises."""
@@ -122,7 +111,8 @@ def _autograd_function(name: str, kernel: Function, save: Function, backward: Fu
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(name, (torch.autograd.Function,), methods)
-    apply: Function = function.apply
+    # `Function.apply` wraps this one to serve torch.func, whose calls never get here.
+    apply: Function = super(torch.autograd.Function, function).apply
     return apply
 
 
@@ -148,7 +138,7 @@ class Writing(Operator):
 
     def __call__(self, *args: Any) -> Any:
         out = args[0]
-        if _is_plain(_tensors(args)):
+        if _survey(args) is not None:
             _require_writable(out)
             self.kernel(*args)
             increment_version(out)
@@ -162,7 +152,7 @@ class Writing(Operator):
     def into(self, out: Tensor, *args: Any) -> Tensor:
         """The call, for an `out=` argument."""
         require_tensor("out", out)
-        if _needs_grad(_tensors((out, *args))):
+        if _needs_grad((out, *args)):
             raise ValueError("out= does not support autograd, but an argument requires grad")
         self(out, *args)
         return out
@@ -198,10 +188,9 @@ class Update:
         self._with_grad = _autograd_function(f"{name}_", in_place, save, backward)
 
     def __call__(self, target: Tensor, *args: Any) -> Tensor:
-        tensors = _tensors((target, *args))
-        if not _needs_grad(tensors):
+        if not _needs_grad((target, *args)):
             self.writing(target, *args)
-        elif not _is_plain(tensors):
+        elif _survey((target, *args)) is None:
             target.copy_(self.functional(target, *args))
         else:
             _require_rewritable(target)

@@ -12,6 +12,7 @@ mod lists;
 mod operand;
 mod reductions;
 mod scatters;
+mod survey;
 mod torch;
 
 #[pyo3::pymodule(name = "_native")]
@@ -33,4 +34,6 @@ mod native {
     use crate::scatters::{
         add, add_backward, add_scale_backward, copy, copy_backward, copy_target_backward,
     };
+    #[pymodule_export]
+    use crate::survey::survey;
 }

@@ -39,6 +39,8 @@ const DTYPES: [(DType, &str, usize); 9] = [
 pub struct Torch {
     module: Py<PyModule>,
     dtypes: Vec<Py<PyAny>>,
+    tensor: Py<PyAny>,
+    parameter: Py<PyAny>,
 }
 
 impl Torch {
@@ -47,7 +49,12 @@ impl Torch {
         TORCH.get_or_try_init(py, || {
             let module = py.import("torch")?;
             let dtypes = DTYPES.iter().map(|(_, name, _)| Ok(module.getattr(*name)?.unbind()));
-            Ok(Self { dtypes: dtypes.collect::<PyResult<_>>()?, module: module.unbind() })
+            Ok(Self {
+                dtypes: dtypes.collect::<PyResult<_>>()?,
+                tensor: module.getattr("Tensor")?.unbind(),
+                parameter: module.getattr("nn")?.getattr("Parameter")?.unbind(),
+                module: module.unbind(),
+            })
         })
     }
 
@@ -55,6 +62,18 @@ impl Torch {
     pub fn identify(&self, dtype: &Bound<PyAny>) -> Option<(DType, usize)> {
         let at = self.dtypes.iter().position(|known| dtype.is(known))?;
         Some((DTYPES[at].0, DTYPES[at].2))
+    }
+
+    /// Goes by the type alone, which is far cheaper than `isinstance` is for a number.
+    pub fn is_tensor(&self, object: &Bound<PyAny>) -> bool {
+        // SAFETY: both are live type objects.
+        unsafe { pyo3::ffi::PyObject_TypeCheck(object.as_ptr(), self.tensor.as_ptr().cast()) != 0 }
+    }
+
+    /// Whether it is a tensor of no subclass that could change what an operator means.
+    pub fn is_ordinary(&self, tensor: &Bound<PyAny>) -> bool {
+        let class = tensor.get_type();
+        class.is(&self.tensor) || class.is(&self.parameter)
     }
 
     pub fn threads(&self, py: Python) -> PyResult<usize> {

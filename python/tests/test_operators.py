@@ -317,7 +317,7 @@ def test_a_cuda_graph_replays_a_step_with_new_indices(cuda):
             + gx.embedding_bag(table, edges, offsets, "mean").sum()
         )
         return torch.autograd.grad(loss, table)[0], gx.padded_index(
-            offsets, offsets, capacity=4000
+            offsets, offsets, capacity=7000
         ).index
 
     graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
