@@ -23,6 +23,7 @@ from tqdm import trange
 import gatherix
 
 FEATURES, HIDDEN, CLASSES = 64, 128, 3
+ID_COLUMNS = (("source", "target"), ("src", "dst"), ("from", "to"))
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 LAYERS: dict[str, Callable[[], list[torch.nn.Module]]] = {
@@ -33,12 +34,19 @@ LAYERS: dict[str, Callable[[], list[torch.nn.Module]]] = {
 
 
 def read_edges(path: Path) -> Tensor:
-    """Two node ids on each line, which need not be dense, after any lines of text."""
+    """Two node ids on each line, which need not be dense. A header may name their columns."""
     lines = re.sub(r'[,;|"]', " ", path.read_text(encoding="utf-8-sig")).splitlines()
-    first = next((at for at, line in enumerate(lines) if re.match(r"\s*-?\d", line)), None)
+    has_id = re.compile(r"(?!# |%)(.*\s)?-?\d+(\s|$)").match
+    first = next((at for at, line in enumerate(lines) if has_id(line)), None)
     if first is None:
-        raise ValueError("no line starts with a node id")
-    ids = np.loadtxt(lines[first:], dtype=np.int64, usecols=(0, 1), comments=("#", "%"), ndmin=2)
+        raise ValueError("no line has a node id")
+    names = lines[first - 1].lower().split() if first > 0 else []
+    named = ([names.index(name) for name in pair] for pair in ID_COLUMNS if set(pair) <= set(names))
+    ids = np.loadtxt(
+        lines[first:], dtype=np.int64, usecols=next(named, None), comments=("# ", "%"), ndmin=2
+    )
+    if ids.shape[1] != 2:
+        raise ValueError(f"it has {ids.shape[1]} columns; keep only the two of node ids")
     edges: Tensor = torch.from_numpy(ids).T.unique(return_inverse=True)[1]
     return edges
 

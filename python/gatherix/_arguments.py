@@ -15,6 +15,8 @@ Scalar: TypeAlias = int | float | complex | bool
 POLICIES: tuple[Bounds, ...] = ("error", "wrap", "clamp", "fill")
 ERROR, WRAP, CLAMP, FILL = range(4)
 
+MAX_RANK = 8
+
 
 def policy_of(bounds: str) -> int:
     if bounds not in POLICIES:
@@ -46,6 +48,8 @@ def axis_of(name: str, tensor: Tensor, dim: int) -> int:
     """`dim` of `tensor`, counted from the front."""
     require_tensor(name, tensor)
     rank, dim = tensor.dim(), operator.index(dim)
+    if not 1 <= rank <= MAX_RANK:
+        raise ValueError(f"{name} has {rank} dimensions, but gatherix takes 1 to {MAX_RANK}")
     if not -rank <= dim < rank:
         raise ValueError(f"dim {dim} is outside -{rank}..{rank}, for {name} {list(tensor.shape)}")
     return dim % rank

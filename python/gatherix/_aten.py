@@ -82,6 +82,11 @@ def _subscript(self: Tensor, indices: Sequence[Tensor | None]) -> tuple[int, Ind
 
 def index(self: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     dim, flat, shape = _subscript(self, indices)
+    if len(shape) == 4 == self.dim() and self.stride(1) == 1 < self.stride(3):
+        # PyTorch keeps channels last, on which the speed of a convolution depends.
+        out = torch.empty_permuted(shape, (0, 2, 3, 1), dtype=self.dtype, device=self.device)
+        _native.select(out, self, dim, flat, None, None, False)
+        return out
     return _select(self, dim, flat).resize_(shape)
 
 

@@ -96,6 +96,7 @@ def test_each_kind_of_wrong_argument(on):
             lambda: gx.index_select(table, 0, index, out=index.int()),
         ),
         (TypeError, "not torch.int8", lambda: gx.index_reduce(table.char(), 0, index, 2, "sum")),
+        (ValueError, "input has 0 dimensions", lambda: gx.index_select(table[0], 0, index)),
         (ValueError, "dim 1 is outside -1..1", lambda: gx.index_select(table, 1, index)),
         (
             ValueError,

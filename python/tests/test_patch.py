@@ -73,6 +73,14 @@ def test_a_source_larger_than_its_index(inputs, device):
     assert patch.served == {"scatter_add": 1}
 
 
+def test_a_subscript_keeps_channels_last(on, device):
+    images = torch.randn(3, 2, 4, 4, device=device).to(memory_format=torch.channels_last)
+    expected = images[on([2, 0])]
+    with gx.patch_torch([device]) as patch:
+        torch.testing.assert_close(images[on([2, 0])], expected, check_stride=True)
+    assert patch.served["index"] == 1
+
+
 def test_integer_means_round_down(on, device):
     target, index, source = on([5, 1, 9]), on([0, 0, 1]), on([-7, 0, 2])
     with gx.patch_torch([device]):
