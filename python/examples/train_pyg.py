@@ -42,11 +42,11 @@ def read_edges(path: Path) -> Tensor:
         raise ValueError("no line has a node id")
     names = lines[first - 1].lower().split() if first > 0 else []
     named = ([names.index(name) for name in pair] for pair in ID_COLUMNS if set(pair) <= set(names))
-    ids = np.loadtxt(
-        lines[first:], dtype=np.int64, usecols=next(named, None), comments=("# ", "%"), ndmin=2
-    )
-    if ids.shape[1] != 2:
-        raise ValueError(f"it has {ids.shape[1]} columns; keep only the two of node ids")
+    cells = np.loadtxt(lines[first:], dtype=str, comments=("# ", "%"), ndmin=2)
+    columns = next(named, None) if cells.shape[1] == len(names) else None
+    if columns is None and cells.shape[1] != 2:
+        raise ValueError(f"it has {cells.shape[1]} columns, and no header names source and target")
+    ids = cells[:, columns or [0, 1]].astype(np.int64)
     edges: Tensor = torch.from_numpy(ids).T.unique(return_inverse=True)[1]
     return edges
 
@@ -116,7 +116,7 @@ def main() -> None:
             edges = read_edges(args.edge_list)
         except UnicodeDecodeError:
             sys.exit(f"error: {args.edge_list} is not UTF-8 text; save it as that")
-        except (OSError, ValueError) as error:
+        except (OSError, OverflowError, ValueError) as error:
             sys.exit(f"error: cannot read {args.edge_list}: {error}")
     print(f"{int(edges.max()) + 1} nodes, {edges.shape[1]} edges, on {DEVICE}")
     for kind in LAYERS:
