@@ -1,16 +1,12 @@
 //! Plans a gather that takes its table a band at a time.
 
 use gatherix_kernels::Kernel::gather_bands;
-use gatherix_kernels::params::{
-    BANDS_DEPTH, BLOCK_THREADS, BandsParams, Divisor, SmallDivisor, SmallParams,
-};
+use gatherix_kernels::params::{BandsParams, Divisor, MAX_STRETCH, SmallDivisor, SmallParams};
 
 use super::lanes::Lane;
 use super::{Planner, Target, tuning};
 use crate::error::Result;
 use crate::problem::Walk;
-
-const MAX_STRETCH: u64 = BANDS_DEPTH as u64 * BLOCK_THREADS as u64;
 
 /// Memory is written in sectors of this size. Neighbouring rows are written at different times, and
 /// sharing a sector would take `select/products-400B` from 314 µs to 430.
@@ -22,12 +18,12 @@ pub(super) fn band_count(walk: &Walk, lane: Lane, target: &Target) -> Option<u64
     let suits = lane == Lane::WIDEST && ends.is_multiple_of(SECTOR_BYTES);
     let (len, rows) = (walk.route.len() as u64, walk.route.rows as u64);
     tuning::bands(len, rows, walk.run_bytes as u64, target)
-        .filter(|&count| suits && count <= MAX_STRETCH && rows >> 32 == 0)
+        .filter(|&count| suits && count <= MAX_STRETCH.into() && rows >> 32 == 0)
 }
 
 impl Planner<'_> {
     pub(super) fn bands(&mut self, count: u64, walk: &Walk, rows: SmallParams) -> Result<()> {
-        let share = tuning::band_share(walk.run_bytes as u64).min(MAX_STRETCH / count);
+        let share = tuning::band_share(walk.run_bytes as u64).min(u64::from(MAX_STRETCH) / count);
         let stretches = rows.index.len.div_ceil(count * share);
         let params = BandsParams {
             stretches: Divisor::new(stretches),

@@ -16,10 +16,8 @@
 use super::tile::{Run, TILE_SHARED_BYTES, Tile};
 use crate::arch::{self, Params, Quad, Shared, Word};
 use crate::block::offset;
-use crate::params::{BANDS_DEPTH, BLOCK_THREADS, BandsParams, Lookup, max_tile_depth};
+use crate::params::{BANDS_DEPTH, BLOCK_THREADS, BandsParams, Lookup, MAX_STRETCH, max_tile_depth};
 use crate::unroll::unrolled;
-
-const MAX_STRETCH: u32 = BANDS_DEPTH as u32 * BLOCK_THREADS;
 
 /// A tile's, the list and its length.
 pub(crate) const BANDS_SHARED_BYTES: usize = TILE_SHARED_BYTES + 4 * (MAX_STRETCH as usize + 1);

@@ -9,8 +9,8 @@ use core::mem::offset_of;
 use bytemuck::{Pod, Zeroable};
 
 use super::{
-    Divisor, IndexKind, IndexList, List, Lookup, MAX_PARAMS_BYTES, PlanAddresses, Policy, Reporter,
-    SmallDivisor,
+    BLOCK_THREADS, Divisor, IndexKind, IndexList, List, Lookup, MAX_PARAMS_BYTES, PlanAddresses,
+    Policy, Reporter, SmallDivisor,
 };
 
 /// The greatest depth of a tile of `lane_bytes`-wide lanes. Narrow lanes need more loads to keep
@@ -163,13 +163,16 @@ pub struct SmallParams {
 /// The most index entries that each thread of `gather_bands` reads.
 pub const BANDS_DEPTH: usize = 4;
 
+/// The most index entries that each block of `gather_bands` reads.
+pub const MAX_STRETCH: u32 = BANDS_DEPTH as u32 * BLOCK_THREADS;
+
 /// Parameters of `gather_bands`, which has a block for each band and each stretch of the index.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct BandsParams {
     /// The number of stretches.
     pub stretches: Divisor,
-    /// Entries in each but the last: `share` for each band, and at most [`BANDS_DEPTH`] a thread.
+    /// Entries in each but the last: `share` for each band, and at most [`MAX_STRETCH`].
     pub stretch_len: u64,
     /// The entries that a block moves, on average.
     pub share: u32,
