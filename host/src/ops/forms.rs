@@ -1,7 +1,7 @@
 //! An operator's three forms, from one description.
 
 use crate::error::{Result, ensure};
-use crate::runtime::{Layout, RawView, Stream, hold_replays};
+use crate::runtime::{Layout, RawView, Stream};
 use crate::tensor::{Element, Scratch, Tensor, Workspace};
 
 /// A call whose arguments have been checked.
@@ -30,11 +30,11 @@ impl<F: FnOnce(&RawView, Scratch) -> Result<()>> Job<F> {
 
     pub(super) fn lent(self, stream: &Stream, out: &RawView, workspace: Workspace) -> Result<()> {
         require_shape(out, "out", self.result.shape())?;
-        let scratch = workspace.lend(stream, self.workspace)?;
-        let _replays = hold_replays([&scratch.free]);
-        stream.require_device("out", out.device)?;
-        ensure!(!scratch.free.overlaps(out), Overlap, "the workspace overlaps the output");
-        (self.run)(out, scratch)
+        workspace.lend(stream, self.workspace, |scratch| {
+            stream.require_device("out", out.device)?;
+            ensure!(!scratch.free.overlaps(out), Overlap, "the workspace overlaps the output");
+            (self.run)(out, scratch)
+        })
     }
 }
 

@@ -103,13 +103,9 @@ impl IndexPlan {
             let route = bare_route(&index, self.size)?;
             let (len, own) = (route.len(), self.len());
             ensure!(len == own, Shape, "the index has {len} entries, but the plan has {own}");
-            let scratch = workspace.lend(stream, self.rebuild_workspace(stream)?)?;
-            self.build(
-                &Call { bounds: self.bounds, ..Call::plain(OPERATOR) },
-                stream,
-                &route,
-                scratch,
-            )
+            let call = Call { bounds: self.bounds, ..Call::plain(OPERATOR) };
+            let needed = self.rebuild_workspace(stream)?;
+            workspace.lend(stream, needed, |scratch| self.build(&call, stream, &route, scratch))
         })
     }
 

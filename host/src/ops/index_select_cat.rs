@@ -1,9 +1,10 @@
 use super::GatherOptions;
 use super::forms::require_shape;
+use super::joined::Joined;
 use crate::engine::GATHER_WORKSPACE_BYTES;
-use crate::error::{Operator, Result, ensure, error, named};
+use crate::error::{Operator, Result, named};
 use crate::problem::{Call, Gather};
-use crate::runtime::{Layout, RawView};
+use crate::runtime::RawView;
 use crate::{Element, Indices, Stream, Tensor, TensorView, TensorViewMut, Workspace};
 
 const OPERATOR: Operator = Operator::IndexSelectCat;
@@ -36,7 +37,7 @@ pub fn index_select_cat<'a, T: Element>(
 ) -> Result<Tensor<T>> {
     named(OPERATOR.name(), || {
         let cat = Cat::new(sources, indices)?;
-        let mut out = Tensor::for_output(stream, cat.result)?;
+        let mut out = Tensor::for_output(stream, cat.result.layout)?;
         cat.run_into(stream, options.call(OPERATOR), out.view_mut().raw)?;
         Ok(out)
     })
@@ -53,8 +54,10 @@ pub fn index_select_cat_into<'a, T: Element>(
     options: GatherOptions<T>,
 ) -> Result<()> {
     named(OPERATOR.name(), || {
-        workspace.lend(stream, GATHER_WORKSPACE_BYTES)?;
-        Cat::new(sources, indices)?.run_into(stream, options.call(OPERATOR), out.into().raw)
+        let (cat, out) = (Cat::new(sources, indices)?, out.into().raw);
+        workspace.lend(stream, GATHER_WORKSPACE_BYTES, |_| {
+            cat.run_into(stream, options.call(OPERATOR), out)
+        })
     })
 }
 
@@ -70,9 +73,8 @@ pub fn index_select_cat_workspace<'a, T: Element>(
 }
 
 struct Cat<'a> {
-    /// Each source, its index, and the shape of its rows before they are flattened.
-    parts: Vec<(RawView<'a>, Indices<'a>, Layout)>,
-    result: Layout,
+    sources: Vec<RawView<'a>>,
+    result: Joined<'a>,
 }
 
 impl<'a> Cat<'a> {
@@ -81,30 +83,17 @@ impl<'a> Cat<'a> {
         indices: impl IntoIterator<Item: Into<Indices<'a>>>,
     ) -> Result<Self> {
         let sources: Vec<RawView> = sources.into_iter().map(|source| source.into().raw).collect();
-        let indices: Vec<Indices> = indices.into_iter().map(Into::into).collect();
-        let (count, given) = (sources.len(), indices.len());
-        ensure!(count == given, Shape, "there are {count} sources, but {given} indices");
-
-        let (mut parts, mut total) = (Vec::with_capacity(count), 0usize);
-        for (number, (source, index)) in sources.into_iter().zip(indices).enumerate() {
-            let entries = index.checked_len(format_args!("indices[{number}]"))?;
-            let rows = source.layout.resized(0, entries)?;
-            let overflow = || error!(Shape, "the result's size overflows at sources[{number}]");
-            total = total.checked_add(rows.len()).ok_or_else(overflow)?;
-            parts.push((source, index, rows));
-        }
-        Ok(Self { parts, result: Layout::contiguous(&[total], size_of::<T>())? })
+        let result = Joined::new::<T>(sources.iter().map(|source| source.layout), indices)?;
+        Ok(Self { sources, result })
     }
 
     /// `out` must come from a mutable view of the sources' element type.
     fn run_into(self, stream: &Stream, call: Call, out: RawView) -> Result<()> {
-        require_shape(&out, "out", self.result.shape())?;
-        let (mut gathers, mut start) = (Vec::with_capacity(self.parts.len()), 0);
-        for (table, index, rows) in self.parts {
-            let share = out.derive(|layout| layout.narrow(0, start, rows.len()))?;
-            let share = share.derive(|layout| Ok(layout.unflatten(rows)))?;
-            gathers.push(Gather { table, dim: Some(0), index, col: None, out: share });
-            start += rows.len();
+        require_shape(&out, "out", self.result.layout.shape())?;
+        let mut gathers = Vec::with_capacity(self.sources.len());
+        for (table, part) in self.sources.into_iter().zip(self.result.split(out)) {
+            let (index, out) = part?;
+            gathers.push(Gather { table, dim: Some(0), index, col: None, out });
         }
         call.run(stream, &gathers, &out)
     }

@@ -1,10 +1,11 @@
 use super::ScatterOptions;
 use super::forms::require_shape;
 use super::gather_backward::gradient;
+use super::joined::Joined;
 use super::scatter::Scatter;
 use crate::error::{Operator, Result, and_then, ensure, named};
 use crate::problem::Call;
-use crate::runtime::{Layout, RawView, hold_replays};
+use crate::runtime::{Layout, RawView};
 use crate::tensor::Scratch;
 use crate::{Indices, Number, Stream, Tensor, TensorView, TensorViewMut, Workspace};
 
@@ -63,9 +64,7 @@ pub fn index_select_cat_backward_into<'a, T: Number>(
             indices,
             options,
         )?;
-        let scratch = workspace.lend(stream, cat.workspace)?;
-        let _replays = hold_replays([&scratch.free]);
-        cat.run(stream, &outs, scratch)
+        workspace.lend(stream, cat.workspace, |scratch| cat.run(stream, &outs, scratch))
     })
 }
 
@@ -100,29 +99,18 @@ impl<'a> CatGradient<'a> {
         let layouts =
             shapes.into_iter().map(|shape| Layout::contiguous(shape.as_ref(), size_of::<T>()));
         let layouts = layouts.collect::<Result<Vec<_>>>()?;
-        let indices: Vec<Indices> = indices.into_iter().map(Into::into).collect();
-        let (count, given) = (layouts.len(), indices.len());
-        ensure!(count == given, Shape, "there are {count} sources, but {given} indices");
-        let rows_of = |(number, (layout, index)): (usize, (&Layout, &Indices))| {
-            layout.resized(0, index.checked_len(format_args!("indices[{number}]"))?)
-        };
-        let chosen =
-            layouts.iter().zip(&indices).enumerate().map(rows_of).collect::<Result<Vec<_>>>()?;
-        let total = chosen.iter().map(Layout::len).fold(0, usize::saturating_add);
-        let shape = grad.shape();
-        ensure!(shape == [total], Shape, "grad has shape {shape:?}, but the result had [{total}]");
+        let result = Joined::new::<T>(layouts.iter().copied(), indices)?;
+        let (shape, had) = (grad.shape(), result.layout.shape());
+        ensure!(shape == had, Shape, "grad has shape {shape:?}, but the result had {had:?}");
 
-        let (mut cat, mut start) = (Self { grad: grad.raw, parts: Vec::new(), workspace: 0 }, 0);
-        for (source, ((layout, index), rows)) in
-            layouts.into_iter().zip(indices).zip(chosen).enumerate()
+        let mut cat = Self { grad: grad.raw, parts: Vec::new(), workspace: 0 };
+        for (source, (layout, part)) in layouts.into_iter().zip(result.split(grad.raw)).enumerate()
         {
-            let share = grad.raw.derive(|layout| layout.narrow(0, start, rows.len()))?;
-            let share = share.derive(|layout| Ok(layout.unflatten(rows)))?;
+            let (index, share) = part?;
             let mut part = gradient::<T>(CAT, share, 0, index, layout.shape()[0], options)?;
             part.call = Call { first_source: source, ..part.call };
             cat.workspace = cat.workspace.max(part.measure(stream)?.1);
             cat.parts.push((part, layout));
-            start += rows.len();
         }
         Ok(cat)
     }

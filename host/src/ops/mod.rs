@@ -16,6 +16,7 @@ mod index_reduce;
 mod index_select;
 mod index_select_cat;
 mod index_select_cat_backward;
+mod joined;
 mod options;
 mod padded_index;
 mod padded_index_select;

@@ -5,7 +5,7 @@ use gatherix_kernels::params::ListName;
 use super::forms::require_shape;
 use crate::error::{Operator, Result, and_then, ensure, named};
 use crate::problem::{Bins, Offsets, Padding};
-use crate::runtime::{Layout, RawView, hold_replays};
+use crate::runtime::{Layout, RawView};
 use crate::tensor::Scratch;
 use crate::{Element, Indices, Stream, Tensor, TensorView, TensorViewMut, Workspace};
 
@@ -135,30 +135,30 @@ pub fn padded_index_into<'a>(
 ) -> Result<()> {
     named(OPERATOR.name(), || {
         let padding = padding(rowptr.into(), binptr.into())?;
-        let scratch = workspace.lend(stream, padding.workspace(stream)?)?;
-        let _replays = hold_replays([&scratch.free]);
         let (index, mask) = (&out.index.raw, &out.mask.raw);
         let (rows, size, length, offset) =
             (out.rows.raw, out.size.raw, out.length.raw, out.offset.raw);
-        let outputs = [
-            (&rows, "rows"),
-            (&size, "size"),
-            (&length, "length"),
-            (&offset, "offset"),
-            (index, "index"),
-            (mask, "mask"),
-            (&scratch.free, "the workspace"),
-        ];
         let slots = options.capacity.unwrap_or(index.layout.len());
-        for ((view, name), len) in
-            outputs.iter().zip(lengths(&padding).into_iter().chain([slots; 2]))
-        {
-            require_shape(view, name, &[len])?;
-        }
-        stream.check_apart(padding.inputs(), outputs)?;
-        let bins = Bins { rows, size, length, offset };
-        and_then(padding.bin(stream, &bins, scratch), || {
-            padding.pad(stream, &bins, [index, mask], scratch)
+        workspace.lend(stream, padding.workspace(stream)?, |scratch| {
+            let outputs = [
+                (&rows, "rows"),
+                (&size, "size"),
+                (&length, "length"),
+                (&offset, "offset"),
+                (index, "index"),
+                (mask, "mask"),
+                (&scratch.free, "the workspace"),
+            ];
+            for ((view, name), len) in
+                outputs.iter().zip(lengths(&padding).into_iter().chain([slots; 2]))
+            {
+                require_shape(view, name, &[len])?;
+            }
+            stream.check_apart(padding.inputs(), outputs)?;
+            let bins = Bins { rows, size, length, offset };
+            and_then(padding.bin(stream, &bins, scratch), || {
+                padding.pad(stream, &bins, [index, mask], scratch)
+            })
         })
     })
 }

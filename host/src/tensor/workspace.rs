@@ -2,7 +2,7 @@
 
 use super::{Tensor, TensorViewMut};
 use crate::error::{Result, ensure};
-use crate::runtime::{Layout, PIECE_ALIGNMENT, RawView, Stream};
+use crate::runtime::{Layout, PIECE_ALIGNMENT, RawView, Stream, hold_replays};
 
 /// Scratch memory for an `_into` operator, whose `_workspace` function gives the size.
 ///
@@ -39,8 +39,13 @@ impl<'a> Workspace<'a> {
         Self { bytes: Some(bytes.into()) }
     }
 
-    /// The first `needed` bytes.
-    pub(crate) fn lend(self, stream: &Stream, needed: usize) -> Result<Scratch<'a>> {
+    /// Runs `work` with the first `needed` bytes. No graph that shares them is launched meanwhile.
+    pub(crate) fn lend<R>(
+        self,
+        stream: &Stream,
+        needed: usize,
+        work: impl FnOnce(Scratch<'a>) -> Result<R>,
+    ) -> Result<R> {
         let mut free = RawView::nothing(stream.device());
         if let Some(bytes) = self.bytes {
             stream.require_device("the workspace", bytes.device())?;
@@ -48,7 +53,9 @@ impl<'a> Workspace<'a> {
         }
         let given = free.layout.len();
         ensure!(given >= needed, Shape, "the workspace has {given} bytes, but {needed} are needed");
-        Ok(Scratch { free: free.derive(|layout| layout.narrow(0, 0, needed))? })
+        let free = free.derive(|layout| layout.narrow(0, 0, needed))?;
+        let _replays = hold_replays([&free]);
+        work(Scratch { free })
     }
 }
 
