@@ -37,6 +37,8 @@ tests! {
         index_past_2_32_entries,
         very_wide_rows,
         gradient_past_2_31,
+        reductions_write_past_2_32,
+        reductions_read_past_2_32,
         padded_total_past_2_31,
         both_ends_of_a_host_table_of_17_gib,
     ]
@@ -124,6 +126,74 @@ fn gradient_past_2_31(on: &On) -> Result<()> {
     let zeros = Tensor::<i32>::zeros(on, &[32_769])?;
     let total = index_select_backward(on, &table, 0, &zeros, 1, ScatterOptions::new())?;
     assert_same(&total.to_vec(on)?, &vec![2.0; 65_536], "the sum of all rows");
+    Ok(())
+}
+
+/// So many rows of [`WIDTH`] end just past 2^32 elements.
+const ROWS: i32 = 65_537;
+const WIDTH: usize = 65_536;
+
+/// Rows of [`WIDTH`], each full of one of `values`.
+fn level_rows(values: &[f32]) -> Vec<bf16> {
+    values.iter().flat_map(|&value| vec![bf16::from_f32(value); WIDTH]).collect()
+}
+
+fn reductions_write_past_2_32(on: &On) -> Result<()> {
+    let _turn = one_at_a_time();
+    let holds = |result: Tensor<bf16>, expected: [f32; 4], operator: &str| -> Result<()> {
+        for (row, value) in [0, ROWS / 2, ROWS - 2, ROWS - 1].into_iter().zip(expected) {
+            let found = result.view().narrow(0, row as usize, 1)?.to_vec(on)?;
+            assert_same(&found, &level_rows(&[value]), (operator, row));
+        }
+        Ok(())
+    };
+    let (pair, size) = (on.tensor(&level_rows(&[1.0, 2.0]), &[2, WIDTH]), ROWS as usize);
+    let (scatter, segments, bags) =
+        (ScatterOptions::new(), SegmentOptions::new(), BagOptions::new());
+
+    let (ends, both, singles) = (on.list(&[0, ROWS - 1]), on.list(&[0, 1]), on.list(&[0, 1, 2]));
+    let offsets = on.list(&[&[0], &vec![1; size - 1][..], &[2]].concat());
+    let at_the_ends = [1.0, 0.0, 0.0, 2.0];
+    holds(index_reduce(on, &pair, 0, &ends, size, Reduction::Max, scatter)?, at_the_ends, "max")?;
+    holds(segment_reduce(on, &pair, &offsets, Reduction::Sum, segments)?, at_the_ends, "segments")?;
+    holds(embedding_bag(on, &pair, &both, &offsets, Reduction::Mean, bags)?, at_the_ends, "bags")?;
+    let of_table = embedding_bag_backward(on, &pair, &ends, &singles, size, Saved::Sum, bags)?;
+    holds(of_table, at_the_ends, "a bag's gradient")?;
+
+    // All entries but the last form one group.
+    let index = on.list(&Vec::from_iter((0..ROWS).map(|at| i32::from(at == ROWS - 1))));
+    let (offsets, share) = (on.list(&[0, ROWS - 1, ROWS]), 1.0 / (ROWS - 1) as f32);
+    let of_mean = index_reduce_backward(on, &pair, 0, &index, Saved::Mean, scatter)?;
+    holds(of_mean, [share, share, share, 2.0], "a mean's gradient")?;
+    let of_sum = segment_reduce_backward(on, &pair, &offsets, size, Saved::Sum, segments)?;
+    holds(of_sum, [1.0, 1.0, 1.0, 2.0], "a segment's gradient")?;
+    let of_add = index_add_backward(on, &pair, 0, &index, AddOptions::new().alpha(3.0))?;
+    holds(of_add, [3.0, 3.0, 3.0, 6.0], "an add's gradient")?;
+    let of_copy = index_copy_backward(on, &pair, 0, &index, scatter)?;
+    holds(of_copy, [0.0, 0.0, 1.0, 2.0], "a copy's gradient")
+}
+
+fn reductions_read_past_2_32(on: &On) -> Result<()> {
+    let _turn = one_at_a_time();
+    let pair = on.tensor(&level_rows(&[1.0, 2.0]), &[2, WIDTH]);
+    let index = on.list(&Vec::from_iter((0..ROWS).map(|at| i32::from(at == ROWS - 1))));
+    let (source, ones) = (index_select(on, &pair, 0, &index, defaults())?, (ROWS - 1) as f32);
+
+    let sums = index_reduce(on, &source, 0, &index, 2, Reduction::Sum, ScatterOptions::new())?;
+    assert_same(&sums.to_vec(on)?, &level_rows(&[ones, 2.0]), "sums");
+    let (offsets, whole) = (on.list(&[0, ROWS]), SegmentOptions::new());
+    let (max, arg) = segment_reduce_with_arg(on, &source, &offsets, Reduction::Max, whole)?;
+    assert_same(&max.to_vec(on)?, &level_rows(&[2.0]), "max");
+    assert_same(&arg.to_vec(on)?, &vec![i64::from(ROWS - 1); WIDTH], "arg");
+    let of_scale = index_add_scale_backward(on, &pair, 0, &index, &source, AddOptions::new())?;
+    assert_same(&of_scale.to_vec(on)?, &vec![ones + 4.0; WIDTH], "a scale's gradient");
+
+    let (ends, singles, bags) = (on.list(&[0, ROWS - 1]), on.list(&[0, 1, 2]), BagOptions::new());
+    let rows = embedding_bag(on, &source, &ends, &singles, Reduction::Sum, bags)?;
+    assert_same(&rows.to_vec(on)?, &level_rows(&[1.0, 2.0]), "bags");
+    let dots = embedding_bag_weights_backward(on, &pair, &source, &ends, &singles, bags)?;
+    let expected = [1.0, 4.0].map(|square| bf16::from_f32(square * WIDTH as f32));
+    assert_same(&dots.to_vec(on)?, &expected, "the weights' gradient");
     Ok(())
 }
 
