@@ -1,5 +1,6 @@
 //! `cargo xtask build-ptx`: from `kernels-gpu` to a folder with one PTX file for each kernel.
 
+mod collective;
 mod inspect;
 mod nvptx;
 mod nvvm;
@@ -42,12 +43,14 @@ struct Compiled {
     ptx: String,
 }
 
+const COMMITTED: &str = "host/ptx";
+
 /// File contents by name.
 type Files = BTreeMap<String, String>;
 
 pub fn build(shell: &Shell, options: &Options) -> Result<()> {
     let (compiled, folder) = match options.backend {
-        Backend::Nvptx => (nvptx::compile(shell)?, "host/ptx"),
+        Backend::Nvptx => (nvptx::compile(shell)?, COMMITTED),
         Backend::Nvvm => (nvvm::compile(shell, &options.nvvm)?, "target/nvvm/ptx"),
     };
     if options.check && options.backend == Backend::Nvptx {
@@ -58,6 +61,10 @@ pub fn build(shell: &Shell, options: &Options) -> Result<()> {
         let text =
             kernels.get_mut(kernel.name()).with_context(|| format!("{kernel:?} is missing"))?;
         *text = with_launch_bounds(text, *kernel);
+        if options.backend == Backend::Nvvm {
+            let committed = shell.read_file(format!("{COMMITTED}/{}.ptx", kernel.name()))?;
+            collective::check_against(kernel.name(), text, &committed)?;
+        }
     }
     inspect::assemble(shell, &kernels, options.check)?;
 

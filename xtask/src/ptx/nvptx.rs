@@ -3,15 +3,13 @@
 use anyhow::Result;
 use xshell::{Cmd, Shell, cmd};
 
-use super::Compiled;
+use super::{Compiled, collective};
 use crate::toolchain;
 
 const TARGET_DIR: &str = "target/nvptx";
 
 /// Turing is the oldest GPU that current toolkits know; PTX 7.4 is the first with cache hints.
-/// Jump threading could duplicate a barrier into the two arms of a branch.
-const FLAGS: [&str; 3] =
-    ["-Ctarget-cpu=sm_75", "-Ctarget-feature=+ptx74", "-Zmir-enable-passes=-JumpThreading"];
+const FLAGS: [&str; 3] = ["-Ctarget-cpu=sm_75", "-Ctarget-feature=+ptx74", collective::RUSTC_FLAG];
 
 pub(super) fn compile(shell: &Shell) -> Result<Compiled> {
     let output = crate::root().join(TARGET_DIR).join("kernels.ptx");

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use super::Compiled;
+use super::{Compiled, collective};
 
 #[derive(clap::Args)]
 #[group(id = "nvvm")]
@@ -38,13 +38,15 @@ pub(super) fn compile(shell: &Shell, options: &Options) -> Result<Compiled> {
     let patches = ["cuda_builder", "cuda_std"].map(|name| {
         format!("--config=patch.crates-io.{name}.path={:?}", checkout.join("crates").join(name))
     });
-    let patches = &patches;
+    // cuda_builder overwrites RUSTFLAGS, but a profile's flags are added to those.
+    let flags = format!("--config=profile.release.rustflags=[{:?}]", collective::RUSTC_FLAG);
+    let for_kernels = [&patches[..], &["-Zprofile-rustflags".into(), flags]].concat();
     // `cuda_std` takes any later glam, but compiles only with those that upstream has locked.
     shell.copy_file(checkout.join("Cargo.lock"), "nvvm/Cargo.lock")?;
     // cuda_builder runs the `cargo` on the PATH, and looks for the back end among the libraries.
     cmd!(
         shell,
-        "{cargo} run --manifest-path nvvm/builder/Cargo.toml {patches...} -- {output} {patches...}"
+        "{cargo} run --manifest-path nvvm/builder/Cargo.toml {patches...} -- {output} {for_kernels...}"
     )
     .env("PATH", prepended("PATH", cargo.parent())?)
     .env("LD_LIBRARY_PATH", prepended("LD_LIBRARY_PATH", libraries.iter().map(PathBuf::as_path))?)
