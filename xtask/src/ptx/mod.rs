@@ -57,14 +57,12 @@ pub fn build(shell: &Shell, options: &Options) -> Result<()> {
         nvptx::lint(shell)?;
     }
     let mut kernels = split::kernels(&compiled.ptx)?;
+    let twins = split::kernels(&nvptx::compile_twins(shell)?)?;
     for kernel in Kernel::ALL {
         let text =
             kernels.get_mut(kernel.name()).with_context(|| format!("{kernel:?} is missing"))?;
         *text = with_launch_bounds(text, *kernel);
-        if options.backend == Backend::Nvvm {
-            let committed = shell.read_file(format!("{COMMITTED}/{}.ptx", kernel.name()))?;
-            collective::check_against(kernel.name(), text, &committed)?;
-        }
+        collective::check_against(kernel.name(), text, &twins[kernel.name()])?;
     }
     inspect::assemble(shell, &kernels, options.check)?;
 

@@ -12,14 +12,24 @@ const TARGET_DIR: &str = "target/nvptx";
 const FLAGS: [&str; 3] = ["-Ctarget-cpu=sm_75", "-Ctarget-feature=+ptx74", collective::RUSTC_FLAG];
 
 pub(super) fn compile(shell: &Shell) -> Result<Compiled> {
-    let output = crate::root().join(TARGET_DIR).join("kernels.ptx");
+    let compiler = format!("rustc {} (NVPTX back end)", toolchain::rustc_release(shell)?);
+    Ok(Compiled { compiler, ptx: emit(shell, "kernels.ptx", None)? })
+}
+
+/// The same kernels, with no barrier copied.
+pub(super) fn compile_twins(shell: &Shell) -> Result<String> {
+    emit(shell, "twins.ptx", Some(collective::TWIN_FLAG))
+}
+
+fn emit(shell: &Shell, file: &str, flag: Option<&str>) -> Result<String> {
+    let output = crate::root().join(TARGET_DIR).join(file);
     // Everything is inlined, so the assembly of the one crate is complete and needs no linker.
     cargo_for_gpu(shell, "rustc")?
         .args(["--crate-type=rlib", "--", &format!("--emit=asm={}", output.display())])
         .args(FLAGS)
+        .args(flag)
         .run()?;
-    let compiler = format!("rustc {} (NVPTX back end)", toolchain::rustc_release(shell)?);
-    Ok(Compiled { compiler, ptx: shell.read_file(output)? })
+    Ok(shell.read_file(output)?)
 }
 
 /// Runs clippy on the code that no host build sees.
