@@ -123,8 +123,10 @@ catalog! {
     fetch_rows(FetchParams, shared = 0) => gather::fetch;
 
     sort_count(SortParams, shared = COUNT_SHARED_BYTES) => sort::count;
-    sort_pass_8(SortParams, shared = sort_shared_bytes(8)) => sort::pass::<8>;
-    sort_pass_12(SortParams, shared = sort_shared_bytes(12), resident = 3) => sort::pass::<12>;
+    sort_pass_8_7(SortParams, shared = sort_shared_bytes(8), resident = 3) => sort::pass::<8, 7>;
+    sort_pass_8_9(SortParams, shared = sort_shared_bytes(8), resident = 3) => sort::pass::<8, 9>;
+    sort_pass_22_7(SortParams, shared = sort_shared_bytes(22), resident = 3) => sort::pass::<22, 7>;
+    sort_pass_22_9(SortParams, shared = sort_shared_bytes(22), resident = 3) => sort::pass::<22, 9>;
     sort_block_4(SortParams, shared = sort_shared_bytes(4)) => sort::block::<4>;
     sort_block_16(SortParams, shared = sort_shared_bytes(16)) => sort::block::<16>;
     expand_offsets(ExpandParams, shared = EXPAND_SHARED_BYTES) => sort::expand;

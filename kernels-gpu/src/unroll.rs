@@ -19,3 +19,17 @@ macro_rules! unrolled {
     };
 }
 pub(crate) use unrolled;
+
+/// The same for an even `$count` of up to twice as many steps.
+macro_rules! unrolled_far {
+    ($at:ident in $count:expr => $body:block) => {
+        const { assert!($count.is_multiple_of(2)) };
+        $crate::unroll::unrolled!(couple in $count / 2 => {
+            let $at = 2 * couple;
+            $body
+            let $at = 2 * couple + 1;
+            $body
+        })
+    };
+}
+pub(crate) use unrolled_far;

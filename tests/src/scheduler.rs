@@ -15,7 +15,7 @@ use crate::global::Global;
 use crate::shared::Shared;
 
 const RESIDENT_BLOCKS: usize = 3;
-const WARP: usize = 32;
+pub(crate) const WARP: usize = 32;
 
 /// Enough for a panic to print its backtrace. Untouched pages cost nothing.
 const STACK_BYTES: usize = 256 << 10;
@@ -114,6 +114,12 @@ impl Machine for Chip {
         self.pause(Pause::Exchange { value });
         let Running { place, thread, .. } = self.running.get();
         self.exchanged.borrow()[place][thread as usize / WARP]
+    }
+
+    fn warp_barrier(&self) {
+        self.pause(Pause::Exchange { value: 0 });
+        let Running { place, thread, .. } = self.running.get();
+        self.shared.borrow_mut()[place].pass_warp_barrier(thread);
     }
 
     fn read(&self, space: Space, at: u64, into: &mut [u8]) {

@@ -1,6 +1,12 @@
 //! One block's shared memory, which remembers who touched each byte since the last barrier.
 
+use gatherix_kernels::params::BLOCK_THREADS;
+
 use crate::Fault;
+use crate::scheduler::WARP;
+
+/// Atomics do not race one another, so they count as one thread that no block has.
+const ATOMICS: u32 = BLOCK_THREADS;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Touch {
@@ -8,6 +14,10 @@ struct Touch {
     phase: u32,
     /// `None` if several threads did.
     thread: Option<u32>,
+    /// `None` if several warps did.
+    warp: Option<u32>,
+    /// The number of its own barriers that the warp had passed.
+    warp_phase: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -20,34 +30,49 @@ struct Cell {
 pub(crate) struct Shared {
     cells: Vec<Cell>,
     phase: u32,
+    /// By thread.
+    warp_phases: [u32; ATOMICS as usize + 1],
 }
 
 impl Shared {
     pub(crate) fn new(bytes: usize) -> Self {
-        Self { cells: vec![Cell::default(); bytes], phase: 0 }
+        Self { cells: vec![Cell::default(); bytes], phase: 0, warp_phases: [0; _] }
     }
 
     pub(crate) fn pass_barrier(&mut self) {
         self.phase += 1;
     }
 
+    pub(crate) fn pass_warp_barrier(&mut self, thread: u32) {
+        self.warp_phases[thread as usize] += 1;
+    }
+
+    fn touch(&self, thread: u32) -> Touch {
+        let (warp, warp_phase) = (thread / WARP as u32, self.warp_phases[thread as usize]);
+        Touch { phase: self.phase, thread: Some(thread), warp: Some(warp), warp_phase }
+    }
+
     pub(crate) fn read(&mut self, thread: u32, address: u64, into: &mut [u8]) -> Result<(), Fault> {
-        let now = Touch { phase: self.phase, thread: Some(thread) };
+        let now = self.touch(thread);
         for (cell, byte) in self.cells(address, into.len())?.iter_mut().zip(into) {
             if cell.written.is_none() || races(cell.written, now) {
                 return Err(format!(
                     "missing barrier: no write is ordered before the read of shared byte {address}"
                 ));
             }
-            cell.read =
-                Some(if races(cell.read, now) { Touch { thread: None, ..now } } else { now });
+            cell.read = Some(match cell.read {
+                Some(other) if races(cell.read, now) => {
+                    Touch { thread: None, warp: now.warp.filter(|_| other.warp == now.warp), ..now }
+                }
+                _ => now,
+            });
             *byte = cell.value;
         }
         Ok(())
     }
 
     pub(crate) fn write(&mut self, thread: u32, address: u64, from: &[u8]) -> Result<(), Fault> {
-        let now = Touch { phase: self.phase, thread: Some(thread) };
+        let now = self.touch(thread);
         for (cell, byte) in self.cells(address, from.len())?.iter_mut().zip(from) {
             if races(cell.written, now) || races(cell.read, now) {
                 return Err(format!(
@@ -59,7 +84,6 @@ impl Shared {
         Ok(())
     }
 
-    /// Atomics do not race one another, so they count as one thread that no block has.
     pub(crate) fn update(
         &mut self,
         address: u64,
@@ -67,9 +91,9 @@ impl Shared {
         change: &dyn Fn(u64) -> u64,
     ) -> Result<u64, Fault> {
         let mut old = [0; 8];
-        self.read(u32::MAX, address, &mut old[..bytes])?;
+        self.read(ATOMICS, address, &mut old[..bytes])?;
         let old = u64::from_le_bytes(old);
-        self.write(u32::MAX, address, &change(old).to_le_bytes()[..bytes]).map(|()| old)
+        self.write(ATOMICS, address, &change(old).to_le_bytes()[..bytes]).map(|()| old)
     }
 
     fn cells(&mut self, address: u64, len: usize) -> Result<&mut [Cell], Fault> {
@@ -82,5 +106,8 @@ impl Shared {
 }
 
 fn races(earlier: Option<Touch>, now: Touch) -> bool {
-    earlier.is_some_and(|earlier| earlier.phase == now.phase && earlier.thread != now.thread)
+    earlier.is_some_and(|earlier| {
+        let ordered_in_warp = earlier.warp == now.warp && earlier.warp_phase < now.warp_phase;
+        earlier.phase == now.phase && earlier.thread != now.thread && !ordered_in_warp
+    })
 }

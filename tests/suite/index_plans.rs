@@ -8,6 +8,7 @@ use crate::support::{On, assert_fails, assert_same, defaults, random, tests};
 tests! {
     ALL: [
         the_sort_is_stable_at_every_length_and_key_width,
+        one_step_down_is_seen_wherever_it_lies,
         a_plan_is_a_snapshot_that_serves_a_gather_and_its_gradient,
         every_use_of_a_bad_plan_reports_it,
         a_plan_that_does_not_fit_is_refused,
@@ -65,7 +66,7 @@ fn check(on: &On, index: &[i64], size: usize, bounds: Bounds) -> Result<()> {
 fn the_sort_is_stable_at_every_length_and_key_width(on: &On) -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(random::seed());
     let sizes = [1, 2, 128, 255, 256, 512, 513, 1 << 18, (1 << 18) + 1, 1 << 27, u32::MAX as usize];
-    let lens = [0, 1, 33, 1024, 1025, 4096, 4097, 6144, 8191, 8192, 20_481];
+    let lens = [0, 1, 33, 1024, 1025, 4096, 4097, 5631, 5632, 11_265, 20_481];
     for (number, len) in lens.into_iter().enumerate() {
         for (round, size) in sizes.into_iter().cycle().skip(number * 4).take(4).enumerate() {
             let pool: Vec<i64> =
@@ -74,7 +75,7 @@ fn the_sort_is_stable_at_every_length_and_key_width(on: &On) -> Result<()> {
             check(on, &index, size, Bounds::Error)?;
             match round {
                 0 => index.sort_unstable(),
-                // Sorted, but for the one step across two threads' entries.
+                // Sorted, but for the last few.
                 1 => {
                     index.sort_unstable();
                     index.rotate_left(len % 4);
@@ -87,9 +88,25 @@ fn the_sort_is_stable_at_every_length_and_key_width(on: &On) -> Result<()> {
     Ok(())
 }
 
+/// A sorted index skips the passes. The places part two threads, steps, warps and blocks.
+fn one_step_down_is_seen_wherever_it_lies(on: &On) -> Result<()> {
+    for place in [1, 32, 256, 2048, 4099] {
+        let mut index: Vec<i64> = (0..4100).collect();
+        index.swap(place - 1, place);
+        check(on, &index, 4100, Bounds::Error)?;
+    }
+    Ok(())
+}
+
 fn millions_of_entries(on: &On) -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(random::seed());
-    for (len, size) in [(300_001, 200), (3_000_000, 1 << 18), (2_500_003, 1 << 30)] {
+    for (len, size) in [
+        (300_001, 200),
+        (600_000, 3),
+        (3_000_000, 1 << 18),
+        (3_500_003, 1 << 21),
+        (2_500_003, 1 << 30),
+    ] {
         let index: Vec<i64> = (0..len).map(|_| (size as f64).powf(rng.f64()) as i64 - 1).collect();
         check(on, &index, size, Bounds::Error)?;
     }

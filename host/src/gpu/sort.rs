@@ -202,6 +202,7 @@ impl Planner<'_> {
             bits: sort.bits,
             passes: sort.passes,
             carried: sort.carried,
+            lookahead: tuning::sort_lookahead(sort.tiles() as u64, self.target),
             ..self.sort_params(route)
         };
         if sort.len <= BLOCK_SORT_ENTRIES {
@@ -215,7 +216,12 @@ impl Planner<'_> {
         params.tally = zeroed.address.bits();
         self.push(sort_count, params.count_blocks.into(), &params)?;
 
-        let kernel = if sort.depth == 8 { sort_pass_8 } else { sort_pass_12 };
+        let kernel = match (sort.depth, sort.bits) {
+            (8, ..=7) => sort_pass_8_7,
+            (8, _) => sort_pass_8_9,
+            (_, ..=7) => sort_pass_22_7,
+            _ => sort_pass_22_9,
+        };
         let launches = sort.passes.max(1);
         for pass in 0..launches {
             // The lists take turns, so that the last pass writes the plan's own.
@@ -235,7 +241,6 @@ impl Planner<'_> {
         SortParams {
             lookup: self.lookup(route),
             count_blocks: tuning::count_blocks(needed, self.target),
-            lookahead: tuning::sort_lookahead(self.target),
             reporter: self.reporter(0),
             ..SortParams::zeroed()
         }

@@ -93,24 +93,25 @@ pub(super) fn wants_trial(len: usize, rows: usize, row_bytes: usize) -> bool {
     rows.saturating_mul(row_bytes) <= 2 * len
 }
 
-/// Pairs in each thread of a sorting pass. `plan/16M`: 530 with 8, 519 with 10, 488 with 12, 517
-/// with 14, 505 with 16; beyond 12 the registers allow only two blocks on a multiprocessor. An
-/// index that would leave some without a tile takes 8: `plan/32K` then takes 22, and 24 with 16.
+/// Pairs in each thread of a sorting pass. A longer tile writes longer stretches of each bin:
+/// `plan/16M` takes about 450 with 12, 416 with 20 and 408 with 22, which fills shared memory. An
+/// index that would leave most multiprocessors without a tile takes 8: `plan/32K` falls from 21 to 18.
 pub(super) fn sort_depth(len: usize, target: &Target) -> usize {
-    let tiles = len as u64 / u64::from(12 * BLOCK_THREADS);
-    if tiles < target.multiprocessors.into() { 8 } else { 12 }
+    let tiles = len as u64 / u64::from(22 * BLOCK_THREADS);
+    if 2 * tiles < target.multiprocessors.into() { 8 } else { 22 }
 }
 
-/// How many tiles ahead a sorting pass asks for its input. `plan/16M`: 494 without, 470 with one
-/// for each multiprocessor, 479 with three and 531 with six.
-pub(super) fn sort_lookahead(target: &Target) -> u64 {
-    target.multiprocessors.into()
+/// How many of its `tiles` ahead a sorting pass asks for its input. `plan/16M`: 415 without, 408 with
+/// one for each multiprocessor and 419 with two. Tiles that all start at about once gain nothing.
+pub(super) fn sort_lookahead(tiles: u64, target: &Target) -> u64 {
+    let multiprocessors = target.multiprocessors.into();
+    if tiles > 4 * multiprocessors { multiprocessors } else { tiles }
 }
 
 /// The blocks of `sort_count` for `tiles` of work. Each adds its histograms to the totals, so it
-/// should have several tiles: `plan/2M` takes 82 with 8 each, 84 with 4 and 87 with 2.6.
+/// should have several tiles: `plan/2M` takes 69 with 4 each, and 71 with 2.
 pub(super) fn count_blocks(tiles: u32, target: &Target) -> u32 {
-    (tiles / 8).clamp(target.multiprocessors, 6 * target.multiprocessors).min(tiles)
+    (tiles / 4).clamp(target.multiprocessors, 4 * target.multiprocessors).min(tiles)
 }
 
 /// The fewest and the most lanes in a block of `leaves`. `add-exact/small`: 23 with at least 256 or

@@ -1,6 +1,6 @@
 //! A plan, as the memory that stands in for an index, and the policy that it was made under.
 
-use gatherix_kernels::params::{COUNT_DEPTH, IndexKind, Verdict};
+use gatherix_kernels::params::{IndexKind, Verdict};
 
 use super::Indices;
 use crate::error::{Result, ensure};
@@ -36,6 +36,9 @@ pub(crate) struct Plan<'a> {
 
 const VERDICT_WORDS: usize = size_of::<Verdict>().next_multiple_of(128) / 8;
 
+/// The pairs are padded to whole sectors of memory, so that the keys start on one.
+const SECTOR_PAIRS: usize = 4;
+
 impl<'a> Plan<'a> {
     /// Refuses a `count` that a 32-bit key or position cannot hold.
     pub(crate) fn check_count(count: usize, what: &str) -> Result<()> {
@@ -46,14 +49,14 @@ impl<'a> Plan<'a> {
 
     /// `len` must be below 2^32.
     pub(crate) fn layout(len: usize) -> Result<Layout> {
-        let padded = len.next_multiple_of(COUNT_DEPTH);
+        let padded = len.next_multiple_of(SECTOR_PAIRS);
         Layout::contiguous(&[VERDICT_WORDS + padded + padded / 2], size_of::<u64>())
     }
 
     /// For a plan whose pairs are never touched.
     pub(crate) fn layout_of_keys(len: usize) -> Result<Layout> {
         Layout::contiguous(
-            &[VERDICT_WORDS + len.next_multiple_of(COUNT_DEPTH) / 2],
+            &[VERDICT_WORDS + len.next_multiple_of(SECTOR_PAIRS) / 2],
             size_of::<u64>(),
         )
     }
@@ -70,7 +73,7 @@ impl<'a> Plan<'a> {
     }
 
     pub(crate) fn keys(&self) -> Address {
-        let keys_bytes = size_of::<u32>() * self.len.next_multiple_of(COUNT_DEPTH);
+        let keys_bytes = size_of::<u32>() * self.len.next_multiple_of(SECTOR_PAIRS);
         self.memory.address.offset((self.memory.layout.bytes() - keys_bytes) as isize)
     }
 }

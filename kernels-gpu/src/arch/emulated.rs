@@ -29,6 +29,8 @@ pub trait Machine {
     fn barrier_count(&self, vote: bool) -> u32;
     /// Waits for the warp, and returns the value of each of its threads.
     fn exchange(&self, value: u32) -> [u32; 32];
+    /// Waits for the warp, and orders its threads' accesses.
+    fn warp_barrier(&self);
     fn read(&self, space: Space, address: u64, into: &mut [u8]);
     fn write(&self, space: Space, address: u64, from: &[u8]);
     /// Atomically replaces a word of `bytes` with `change` of it, and returns what it held.
@@ -106,6 +108,10 @@ pub unsafe fn agreeing(vote: u32) -> u32 {
 
 pub unsafe fn shuffle(value: u32, from: u32) -> u32 {
     machine().exchange(value)[from as usize % 32]
+}
+
+pub unsafe fn warp_barrier() {
+    machine().warp_barrier();
 }
 
 const _: () = assert!(cfg!(target_endian = "little"), "a word's low bits must come first");

@@ -42,3 +42,10 @@ pub unsafe fn shuffle(value: u32, from: u32) -> u32 {
     }
     theirs
 }
+
+/// Waits for the warp's threads, and orders their memory accesses.
+#[inline(always)]
+pub unsafe fn warp_barrier() {
+    // SAFETY: passed on to the caller.
+    unsafe { asm!("bar.warp.sync -1;", options(nostack)) };
+}

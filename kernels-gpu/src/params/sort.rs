@@ -19,9 +19,8 @@ pub const MAX_BINS: u32 = 1 << MAX_DIGIT_BITS;
 /// Enough for 32 bits.
 pub const MAX_PASSES: u32 = 4;
 
-/// Consecutive entries that a thread of `sort_count` reads at a time. Keys are stored in such
-/// groups.
-pub const COUNT_DEPTH: usize = 4;
+/// Entries that a thread of `sort_count` reads at a time.
+pub const COUNT_DEPTH: usize = 8;
 
 /// Entries that each thread of the `unique_` kernels looks at.
 pub const UNIQUE_DEPTH: usize = 8;

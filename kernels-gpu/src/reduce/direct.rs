@@ -103,10 +103,17 @@ pub(crate) unsafe fn add_atomic<T: Number>(params: Params<DirectParams>, _: Shar
     // SAFETY: each entry was judged as it was read, so its row is one of the target's.
     unsafe {
         let Part { column, rows, words, any_bad } = Part::<T::Word>::load(&params);
-        if params.is_trial == 0 && is_bad(&params) {
-            return report(&params);
-        }
-        if params.is_trial != 0 && any_bad {
+        if params.is_trial == 0 {
+            // The target's rows travel while the block waits for its verdict.
+            unrolled!(step in DIRECT_DEPTH => {
+                if rows[step] != NO_ROW && params.any_bad == 0 {
+                    arch::prefetch(column.target(rows[step].into()));
+                }
+            });
+            if is_bad(&params) {
+                return report(&params);
+            }
+        } else if any_bad {
             1u32.store(params.any_bad);
         }
         unrolled!(step in DIRECT_DEPTH => {

@@ -5,7 +5,7 @@ use super::rank::{Digit, Tile, both, starts};
 use crate::arch::{self, Params, Shared, Word};
 use crate::block::{exclusive_sum, offset};
 use crate::lookup::Row;
-use crate::params::{BLOCK_THREADS, SortParams};
+use crate::params::{BLOCK_THREADS, MAX_DIGIT_BITS, SortParams};
 use crate::unroll::unrolled;
 
 /// # Safety
@@ -30,7 +30,7 @@ pub(crate) unsafe fn block<const DEPTH: usize>(params: Params<SortParams>, share
         });
         for pass in 0..params.passes {
             let digit = Digit::new(pass, params.bits);
-            let counts = tile.rank(digit);
+            let counts = tile.rank::<MAX_DIGIT_BITS>(digit);
             let before = exclusive_sum(both(counts).into(), tile.spare().after(BLOCK_THREADS));
             tile.scatter(digit, starts(before as u32, counts));
             arch::barrier();

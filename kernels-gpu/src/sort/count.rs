@@ -5,8 +5,8 @@ use core::mem::offset_of;
 
 use super::pairs::key_of;
 use super::rank::Digit;
-use crate::arch::{self, Params, Quad, Shared, Word};
-use crate::block::offset;
+use crate::arch::{self, Params, Shared, Word};
+use crate::block::{WARP, WARPS, offset};
 use crate::lookup::Row;
 use crate::params::{BLOCK_THREADS, COUNT_DEPTH, MAX_BINS, MAX_PASSES, SortParams, SortTally};
 use crate::unroll::unrolled;
@@ -30,37 +30,46 @@ pub(crate) unsafe fn count(params: Params<SortParams>, shared: Shared) {
         arch::barrier();
     }
 
+    // A warp takes a stretch of the index at a time, 32 entries to a step.
+    let (lane, stretch) = (thread % WARP, u64::from(WARP) * COUNT_DEPTH as u64);
+    let mut start = arch::global_thread() / u64::from(WARP) * stretch;
     let (mut any_bad, mut unsorted) = (false, false);
-    let mut first = u64::from(arch::block_id() * BLOCK_THREADS + thread) * COUNT_DEPTH as u64;
-    let stride = u64::from(params.count_blocks * BLOCK_THREADS) * COUNT_DEPTH as u64;
-    while first < len {
-        // The entry before this thread's comes too, to see whether the index is sorted already.
-        let position = |step: usize| (first + step as u64).saturating_sub(1).min(len - 1);
+    while start < len {
+        let (first, last) = (start as u32, (len - 1 - start) as u32);
+        let place = |step: usize| step as u32 * WARP + lane;
+        // The entry before the stretch comes too, to see whether the index is sorted already.
+        let position = |step: usize| match step {
+            COUNT_DEPTH => first.saturating_sub(1).into(),
+            _ => u64::from(first + place(step).min(last)),
+        };
         let mut keys = [0; COUNT_DEPTH + 1];
-        // SAFETY: positions are clamped to the index, whose keys have room for a whole group, and
-        // a digit is below the number of bins.
+        // SAFETY: positions are clamped to the index, a digit is below the number of bins, and the
+        // whole warp is here.
         unsafe {
-            lookup.index.prefetch(first + stride);
             let values = lookup.index.read_many::<{ COUNT_DEPTH + 1 }>(position);
             unrolled!(step in COUNT_DEPTH + 1 => {
                 let row = lookup.follow(values[step]).row;
                 any_bad |= row == Row::BAD;
                 keys[step] = key_of(row);
             });
-            unrolled!(step in COUNT_DEPTH => { unsorted |= keys[step + 1] < keys[step]; });
-            if params.plan.keys != 0 {
-                Quad(keys[1], keys[2], keys[3], keys[4]).store(offset(params.plan.keys, first, 4));
-            }
+            unrolled!(step in COUNT_DEPTH => {
+                let (key, a_step_back) = (keys[step], keys[(step + COUNT_DEPTH) % keys.len()]);
+                let passed_on = if lane == WARP - 1 { a_step_back } else { key };
+                unsorted |= key < arch::shuffle(passed_on, lane + WARP - 1);
+                if place(step) <= last && params.plan.keys != 0 {
+                    key.store(offset(params.plan.keys, start + u64::from(place(step)), 4));
+                }
+            });
             for pass in 0..params.passes {
                 unrolled!(step in COUNT_DEPTH => {
-                    if first + (step as u64) < len {
-                        let digit = Digit::new(pass, params.bits).of(keys[step + 1]);
+                    if place(step) <= last {
+                        let digit = Digit::new(pass, params.bits).of(keys[step]);
                         histograms.fetch_add(pass * MAX_BINS + digit, 1);
                     }
                 });
             }
         }
-        first += stride;
+        start += u64::from(params.count_blocks * WARPS) * stretch;
     }
 
     // SAFETY: every thread is here, and the fields are within the tally.

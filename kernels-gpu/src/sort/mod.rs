@@ -13,8 +13,10 @@
 mod block;
 mod count;
 mod expand;
+mod input;
 mod pairs;
 mod pass;
+mod posts;
 mod rank;
 mod readers;
 

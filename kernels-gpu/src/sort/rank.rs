@@ -2,23 +2,27 @@
 //!
 //! ```text
 //! each warp takes a stretch of the tile, 32 pairs at a time
-//!     ballots find the threads with an equal digit; one of them counts for all, in the warp's bins
+//!     ballots find the threads with an equal digit; all read the warp's bin, and the last raises it
 //! each thread sums two bins over the warps
 //! a scan of those sums gives each warp's place in each bin
 //! each pair goes to that place, plus its rank within the warp
 //! ```
 
+use bytemuck::Zeroable;
+
 use super::pairs::Pair;
-use crate::arch::{self, Shared};
+use crate::arch::{self, Half, Quad, Shared, Word};
 use crate::block::{SCAN_SHARED_BYTES, WARP, WARPS};
 use crate::params::{BLOCK_THREADS, MAX_BINS};
-use crate::unroll::unrolled;
+use crate::unroll::{unrolled, unrolled_far};
 
 const _: () = assert!(MAX_BINS == 2 * BLOCK_THREADS);
 
+const WARP_BINS_BYTES: u32 = Half::BYTES * MAX_BINS;
+
 /// The warps' bins, which the sorted tile later overwrites.
 const fn tile_bytes(depth: usize) -> u32 {
-    let (bins, pairs) = (4 * WARPS * MAX_BINS, 8 * BLOCK_THREADS * depth as u32);
+    let (bins, pairs) = (WARPS * WARP_BINS_BYTES, 8 * BLOCK_THREADS * depth as u32);
     if bins > pairs { bins } else { pairs }
 }
 
@@ -54,6 +58,7 @@ impl Digit {
 /// `DEPTH` pairs in each thread. Counts of a thread's two bins travel as the halves of one `u64`.
 pub(super) struct Tile<const DEPTH: usize> {
     pub(super) pairs: [Pair; DEPTH],
+    /// Two to a word, to save registers. The later words are unused.
     ranks: [u32; DEPTH],
     shared: Shared,
 }
@@ -85,46 +90,49 @@ impl<const DEPTH: usize> Tile<DEPTH> {
         self.shared.after(const { tile_bytes(DEPTH) })
     }
 
+    /// A count of 16 bits for each bin.
     #[inline(always)]
-    fn bins_of_warp(&self, warp: u32) -> Shared<u32> {
-        self.shared.after(4 * MAX_BINS * warp)
+    fn bins_of_warp<W: Word>(&self, warp: u32) -> Shared<W> {
+        self.shared.after(WARP_BINS_BYTES * warp)
     }
 
-    /// Ranks the pairs, and returns how many fall in this thread's bins.
+    /// Ranks the pairs by a digit of at most `BITS`, and returns how many fall in this thread's bins.
     ///
     /// # Safety
     ///
     /// Every thread must make this same call, with a barrier since the sorted tile was last read.
     #[inline(always)]
-    pub(super) unsafe fn rank(&mut self, digit: Digit) -> u64 {
+    pub(super) unsafe fn rank<const BITS: u32>(&mut self, digit: Digit) -> u64 {
         let thread = arch::thread_id();
-        let (lane, own) = (thread % WARP, self.bins_of_warp(thread / WARP));
+        let (lane, own) = (thread % WARP, self.bins_of_warp::<Half>(thread / WARP));
         let mut total = 0;
-        // SAFETY: all threads reach each barrier and ballot. Between barriers a word is touched by
-        // one thread, or only atomically.
+        self.ranks = [0; DEPTH];
+        // SAFETY: all threads reach each barrier and ballot. Until the block's barrier a warp keeps
+        // to its own bins, and its own barriers part each write from the reads.
         unsafe {
-            if digit.owns_bins() {
-                unrolled!(warp in WARPS => {
-                    self.bins_of_warp(warp as u32).after::<u64>(0).set(thread, 0);
-                });
-            }
-            arch::barrier();
-            unrolled!(step in DEPTH => {
+            unrolled!(part in WARP_BINS_BYTES / Quad::BYTES / WARP => {
+                own.after::<Quad>(0).set(part as u32 * WARP + lane, Quad::zeroed());
+            });
+            unrolled_far!(step in DEPTH => {
                 let bin = digit.of(self.pairs[step].key());
-                let peers = peers_with(bin, digit.bits);
-                let leader = WARP - 1 - peers.leading_zeros();
-                let below = (peers & ((1 << lane) - 1)).count_ones();
-                let before = if lane == leader { own.fetch_add(bin, below + 1) } else { 0 };
-                self.ranks[step] = arch::shuffle(before, leader) + below;
+                let peers = peers_with::<BITS>(bin);
+                arch::warp_barrier();
+                let ranks = &mut self.ranks[step / 2];
+                *ranks = (*ranks << 16) + own.get(bin).0 + (peers & ((1 << lane) - 1)).count_ones();
+                arch::warp_barrier();
+                if peers >> lane == 1 {
+                    // Only the low half is stored; taking it from the word has that built now.
+                    own.set(bin, Half(*ranks + 1));
+                }
             });
             arch::barrier();
             if digit.owns_bins() {
                 unrolled!(warp in WARPS => {
-                    total += self.bins_of_warp(warp as u32).after::<u64>(0).get(thread);
+                    total += self.bins_of_warp::<u32>(warp as u32).get(thread);
                 });
             }
         }
-        total
+        u64::from(total >> 16) << 32 | u64::from(total & 0xFFFF)
     }
 
     /// Writes the pairs to shared memory in sorted order, given where this thread's bins `start`.
@@ -134,28 +142,39 @@ impl<const DEPTH: usize> Tile<DEPTH> {
     ///
     /// Every thread must make this same call, after [`rank`](Self::rank) with the same digit.
     #[inline(always)]
-    pub(super) unsafe fn scatter(&mut self, digit: Digit, mut start: u64) {
-        let thread = arch::thread_id();
+    pub(super) unsafe fn scatter(&mut self, digit: Digit, start: u64) {
+        let (thread, mut start) = (arch::thread_id(), ((start >> 32) as u32) << 16 | start as u32);
         // SAFETY: all threads reach each barrier, and the places are a permutation of the tile.
         unsafe {
             if digit.owns_bins() {
                 unrolled!(warp in WARPS => {
-                    let bins = self.bins_of_warp(warp as u32).after::<u64>(0);
+                    let bins = self.bins_of_warp::<u32>(warp as u32);
                     let end = start + bins.get(thread);
                     bins.set(thread, core::mem::replace(&mut start, end));
                 });
             }
             arch::barrier();
-            let own = self.bins_of_warp(thread / WARP);
-            unrolled!(step in DEPTH => {
-                self.ranks[step] += own.get(digit.of(self.pairs[step].key()));
+            // If the compilers could tell that these are the bins of `rank`, they would keep each in
+            // a register since then, and spill.
+            let digit = Digit { shift: arch::shuffle(digit.shift + thread % WARP, 0), ..digit };
+            let own = self.bins_of_warp::<Half>(thread / WARP);
+            unrolled_far!(step in DEPTH => {
+                let start = own.get(digit.of(self.pairs[step].key())).0;
+                self.ranks[step / 2] += start << half_of(step);
             });
             arch::barrier();
-            unrolled!(step in DEPTH => {
-                self.sorted().set(self.ranks[step], self.pairs[step].0);
+            unrolled_far!(step in DEPTH => {
+                let rank = self.ranks[step / 2] >> half_of(step) & 0xFFFF;
+                self.sorted().set(rank, self.pairs[step].0);
             });
         }
     }
+}
+
+/// Where the rank of the pair `step` lies in its word.
+#[inline(always)]
+fn half_of(step: usize) -> u32 {
+    if step.is_multiple_of(2) { 16 } else { 0 }
 }
 
 /// The threads of the warp that have this `bin`. One ballot a bit beats `match.any`, whose time
@@ -165,15 +184,12 @@ impl<const DEPTH: usize> Tile<DEPTH> {
 ///
 /// Every thread of the warp must make this same call.
 #[inline(always)]
-unsafe fn peers_with(bin: u32, bits: u32) -> u32 {
+unsafe fn peers_with<const BITS: u32>(bin: u32) -> u32 {
     let mut peers = u32::MAX;
-    // SAFETY: passed on to the caller.
-    let mut agree_on = |bit: usize| peers &= unsafe { arch::agreeing(bin & (1 << bit)) };
-    unrolled!(bit in 7 => { agree_on(bit); });
-    if bits > 7 {
-        agree_on(7);
-        agree_on(8);
-    }
+    unrolled!(bit in BITS => {
+        // SAFETY: passed on to the caller.
+        peers &= unsafe { arch::agreeing(bin & (1 << bit)) };
+    });
     peers
 }
 

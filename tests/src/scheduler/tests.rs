@@ -67,6 +67,32 @@ fn a_missing_barrier_is_caught() {
     assert_caught("missing barrier", mirror(true, false));
 }
 
+/// All threads of each `team` read a counter, and then one of them raises it, twice over.
+fn count_in_turns(team: u32, barriers: [bool; 2]) -> impl Fn(u64, u32) + Copy {
+    // SAFETY: the emulator checks each access and barrier.
+    move |out, thread| unsafe {
+        0u32.store_shared(4 * thread);
+        arch::barrier();
+        for turn in 0..2 {
+            let count = u32::load_shared(thread / team * 4);
+            store(count, out + 4 * u64::from(thread));
+            barriers[0].then(|| arch::warp_barrier());
+            if thread % team == turn {
+                (count + 1).store_shared(thread / team * 4);
+            }
+            barriers[1].then(|| arch::warp_barrier());
+        }
+    }
+}
+
+#[test]
+fn a_warp_barrier_orders_its_own_warp_alone() {
+    assert_eq!(launch(0, count_in_turns(32, [true, true])).unwrap(), [1; THREADS as usize]);
+    assert_caught("missing barrier", count_in_turns(32, [false, true]));
+    assert_caught("missing barrier", count_in_turns(32, [true, false]));
+    assert_caught("missing barrier", count_in_turns(64, [true, true]));
+}
+
 #[test]
 fn an_out_of_range_store_is_caught_even_within_the_allocation() {
     assert_caught("thread 63: out-of-range store", |out, thread| {

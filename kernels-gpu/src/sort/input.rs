@@ -1,0 +1,97 @@
+//! Reads the pairs that a pass sorts. A thread takes every 32nd, from some `entry` on; those that
+//! lie beyond the `left` that there are from there on become padding.
+//!
+//! Each function is unsafe in the same way: `params` must be valid, and the index have those entries.
+
+#![allow(clippy::missing_safety_doc)]
+
+use super::pairs::Pair;
+use crate::arch::{self, Half, Word};
+use crate::block::{WARP, offset};
+use crate::params::{BLOCK_THREADS, Carried, SortParams};
+use crate::unroll::unrolled_far;
+
+/// A `left` that spares each load its test.
+const PLENTY: u32 = u32::MAX;
+
+/// What the pass before has written, if there was one.
+#[inline(always)]
+pub(super) unsafe fn pairs<const DEPTH: usize>(
+    params: &SortParams,
+    entry: u64,
+    left: u32,
+) -> [Pair; DEPTH] {
+    let (from, mut pairs) = (offset(params.from, entry, 8), [Pair::PADDING; DEPTH]);
+    let has_all = left > (DEPTH as u32 - 1) * WARP;
+    // SAFETY: passed on to the caller.
+    unsafe {
+        match params.pass {
+            0 if has_all && params.carried.address == 0 => return unsorted(params, entry, PLENTY),
+            0 => return unsorted(params, entry, left),
+            _ if has_all => read(&mut pairs, from, 8, PLENTY, |at| Pair(u64::load(at))),
+            _ => read(&mut pairs, from, 8, left, |at| Pair(u64::load(at))),
+        }
+    }
+    pairs
+}
+
+/// The pairs in the order of the index.
+#[inline(always)]
+pub(super) unsafe fn unsorted<const DEPTH: usize>(
+    params: &SortParams,
+    entry: u64,
+    left: u32,
+) -> [Pair; DEPTH] {
+    let Carried { address, stride, bytes } = params.carried;
+    let (mut keys, mut riders) = ([u32::MAX; DEPTH], [0; DEPTH]);
+    // SAFETY: passed on to the caller.
+    unsafe {
+        read(&mut keys, offset(params.plan.keys, entry, 4), 4, left, |at| u32::load(at));
+        let first = offset(address, entry, stride);
+        if address == 0 {
+            unrolled_far!(step in DEPTH => {
+                riders[step] = (entry as u32).wrapping_add(step as u32 * WARP);
+            });
+        } else if bytes == 2 {
+            read(&mut riders, first, stride, left, |at| Half::load(at).0);
+        } else {
+            read(&mut riders, first, stride, left, |at| u32::load(at));
+        }
+    }
+    let mut pairs = [Pair::PADDING; DEPTH];
+    unrolled_far!(step in DEPTH => { pairs[step] = Pair::new(keys[step], riders[step]); });
+    pairs
+}
+
+#[inline(always)]
+fn read<T, const DEPTH: usize>(
+    items: &mut [T; DEPTH],
+    mut address: u64,
+    stride: i64,
+    left: u32,
+    load: impl Fn(u64) -> T,
+) {
+    unrolled_far!(step in DEPTH => {
+        if step as u32 * WARP < left {
+            items[step] = load(address);
+        }
+        address = offset(address, WARP.into(), stride);
+    });
+}
+
+/// Starts to bring the input of a later `tile`, if there is one, into L2. Memory then stays busy
+/// while the blocks rank.
+#[inline(always)]
+pub(super) unsafe fn anticipate<const DEPTH: usize>(params: &SortParams, tile: u64) {
+    let entry = (tile * u64::from(BLOCK_THREADS) + u64::from(arch::thread_id())) * DEPTH as u64;
+    if entry < params.lookup.index.len {
+        let (list, bytes) = if params.pass == 0 { (params.plan.keys, 4) } else { (params.from, 8) };
+        // SAFETY: each list has this entry.
+        unsafe {
+            arch::prefetch(offset(list, entry, bytes));
+            if params.pass == 0 && params.carried.address != 0 {
+                arch::prefetch(offset(params.carried.address, entry, params.carried.stride));
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! How the tiles of a pass learn what the earlier ones put in each bin: a decoupled look-back.
+
+use super::rank::Tile;
+use crate::arch;
+use crate::block::offset;
+use crate::params::SortParams;
+use crate::unroll::unrolled;
+
+/// Earlier tiles whose posts are in flight at once.
+const LOOK_BACK: usize = 4;
+
+/// What each tile has posted for one thread's two bins. A half is 0 for nothing yet, 1 more than
+/// the tile's count, or [`Self::PREFIX`] more than the count of this and all earlier tiles. State
+/// and counts share one word, so no fence is needed.
+pub(super) struct Posts<const DEPTH: usize> {
+    first: u64,
+    stride: i64,
+}
+
+impl<const DEPTH: usize> Posts<DEPTH> {
+    const PREFIX: u32 = Tile::<DEPTH>::LEN + 2;
+    const BOTH_HALVES: u64 = 1 << 32 | 1;
+
+    #[inline(always)]
+    pub(super) fn new(params: &SortParams) -> Self {
+        let first = offset(params.progress, arch::thread_id().into(), 8);
+        Self { first, stride: 4 << params.bits }
+    }
+
+    /// # Safety
+    ///
+    /// `tile` must be the one that this block holds.
+    #[inline(always)]
+    pub(super) unsafe fn post_counts(&self, tile: u32, counts: u64) {
+        // SAFETY: the word is this thread's to write.
+        unsafe {
+            arch::store_relaxed(
+                offset(self.first, tile.into(), self.stride),
+                counts + Self::BOTH_HALVES,
+            )
+        }
+    }
+
+    /// Waits for the counts of all earlier tiles, returns their sum, and posts this tile's prefix.
+    ///
+    /// # Safety
+    ///
+    /// `tile` must be the one that this block holds, and its counts must be posted.
+    #[inline(always)]
+    pub(super) unsafe fn look_back(&self, tile: u32, counts: u64) -> u64 {
+        let address = |tile: u32| offset(self.first, tile.into(), self.stride);
+        let (mut sum, mut unseen) = (0, tile);
+        while unseen > 0 {
+            let mut words = [0; LOOK_BACK];
+            unrolled!(step in LOOK_BACK => {
+                if unseen > step as u32 {
+                    // SAFETY: it is an earlier tile's word.
+                    words[step] = unsafe { arch::load_relaxed(address(unseen - 1 - step as u32)) };
+                }
+            });
+            let mut going = true;
+            unrolled!(step in LOOK_BACK => {
+                going &= words[step] != 0 && unseen > 0;
+                if going {
+                    let is_prefix = words[step] as u32 >= Self::PREFIX;
+                    let bias = if is_prefix { Self::PREFIX } else { 1 };
+                    sum += words[step] - u64::from(bias) * Self::BOTH_HALVES;
+                    unseen = if is_prefix { 0 } else { unseen - 1 };
+                }
+            });
+        }
+        // The prefixes of the last tiles before 2^32 might not fit. Later ones can do without them.
+        if tile < u32::MAX / Tile::<DEPTH>::LEN - 2 {
+            let word = sum + counts + u64::from(Self::PREFIX) * Self::BOTH_HALVES;
+            // SAFETY: the word is this thread's to write.
+            unsafe { arch::store_relaxed(address(tile), word) };
+        }
+        sum
+    }
+}
