@@ -134,6 +134,25 @@ impl IndexList {
         &self,
         position: impl Fn(usize) -> u64,
     ) -> [i64; DEPTH] {
+        // SAFETY: passed on to the caller.
+        unsafe { self.read_all::<DEPTH, false>(position) }
+    }
+
+    /// The same; entries that are read `ONCE` take no room in L1.
+    ///
+    /// # Safety
+    ///
+    /// As for [`read_many`](Self::read_many).
+    #[inline(always)]
+    pub(crate) unsafe fn read_all<const DEPTH: usize, const ONCE: bool>(
+        &self,
+        position: impl Fn(usize) -> u64,
+    ) -> [i64; DEPTH] {
+        #[inline(always)]
+        unsafe fn load<W: Word, const ONCE: bool>(address: u64) -> W {
+            // SAFETY: passed on to the caller.
+            unsafe { if ONCE { W::load_once(address) } else { W::load(address) } }
+        }
         let address = |at| {
             debug_assert!(position(at) < self.len);
             offset(self.address, position(at), self.stride)
@@ -142,13 +161,13 @@ impl IndexList {
         if self.kind == IndexKind::I64 {
             unrolled!(at in DEPTH => {
                 // SAFETY: the position is below `self.len`.
-                values[at] = unsafe { u64::load(address(at)) } as i64;
+                values[at] = unsafe { load::<u64, ONCE>(address(at)) } as i64;
             });
         } else {
             let mask = if self.kind == IndexKind::U32 { u32::MAX.into() } else { -1 };
             unrolled!(at in DEPTH => {
                 // SAFETY: the position is below `self.len`.
-                values[at] = i64::from(unsafe { u32::load(address(at)) } as i32) & mask;
+                values[at] = i64::from(unsafe { load::<u32, ONCE>(address(at)) } as i32) & mask;
             });
         }
         values

@@ -137,11 +137,19 @@ pub trait Word: Pod {
         read(Space::Global, address)
     }
 
+    unsafe fn load_once(address: u64) -> Self {
+        read(Space::Global, address)
+    }
+
     unsafe fn store(self, address: u64) {
         write(Space::Global, address, self);
     }
 
     unsafe fn store_passing(self, address: u64) {
+        write(Space::Global, address, self);
+    }
+
+    unsafe fn store_once(self, address: u64) {
         write(Space::Global, address, self);
     }
 

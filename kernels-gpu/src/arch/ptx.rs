@@ -47,10 +47,14 @@ pub trait Word: Pod {
     unsafe fn load(address: u64) -> Self;
     /// Like [`Word::load`], but a miss brings the whole 128-byte line into L2.
     unsafe fn load_line(address: u64) -> Self;
+    /// Like [`Word::load`], but the word takes no room in L1.
+    unsafe fn load_once(address: u64) -> Self;
     /// Writes global memory.
     unsafe fn store(self, address: u64);
     /// Like [`Word::store`], but the line is the first to leave L2.
     unsafe fn store_passing(self, address: u64);
+    /// Like [`Word::store`], but the word takes no room in L1.
+    unsafe fn store_once(self, address: u64);
     /// Reads shared memory.
     unsafe fn load_shared(address: u32) -> Self;
     /// Writes shared memory.
@@ -65,9 +69,11 @@ macro_rules! word {
             const BYTES: u32 = $bytes;
             word!(@load load(u64, reg64), "ld.global", $($operand)+);
             word!(@load load_line(u64, reg64), "ld.global.L2::128B", $($operand)+);
+            word!(@load load_once(u64, reg64), "ld.global.L1::no_allocate", $($operand)+);
             word!(@load load_shared(u32, reg32), "ld.shared", $($operand)+);
             word!(@store store(u64, reg64), "st.global", $($operand)+);
             word!(@store store_passing(u64, reg64), "st.global.cs", $($operand)+);
+            word!(@store store_once(u64, reg64), "st.global.L1::no_allocate", $($operand)+);
             word!(@store store_shared(u32, reg32), "st.shared", $($operand)+);
         }
     };

@@ -108,6 +108,6 @@ impl Column<'_> {
             },
         );
         // SAFETY: passed on to the caller.
-        unsafe { lane.store(self.target(row)) };
+        unsafe { lane.store_once(self.target(row)) };
     }
 }

@@ -47,7 +47,8 @@ impl Tile<'_> {
             let position = |step: usize| self.start + Self::place(step).min(staged - 1);
             let mut values = [0; STEPS];
             if staged > 0 {
-                values = via.read_many(|step| position(step).into());
+                // This and the results leave L1 to the hot rows: `bag/zipf-f16` gains 0.6%.
+                values = via.read_all::<STEPS, true>(|step| position(step).into());
             }
             let has_long_group = self.list_groups(group, from);
             let mut bad = params.offsets.has_bad_share(params.blocks);
