@@ -182,19 +182,6 @@ impl IndexList {
         unsafe { self.read_many::<1>(|_| position)[0] }
     }
 
-    /// Starts to bring the entry at `position`, if there is one, into L2.
-    ///
-    /// # Safety
-    ///
-    /// `self` must describe readable memory.
-    #[inline(always)]
-    pub(crate) unsafe fn prefetch(&self, position: u64) {
-        if position < self.len {
-            // SAFETY: the entry exists.
-            unsafe { arch::prefetch(offset(self.address, position, self.stride)) };
-        }
-    }
-
     /// The row that the entry `value` stands for.
     #[inline(always)]
     pub(crate) fn judge(&self, value: i64) -> Row {

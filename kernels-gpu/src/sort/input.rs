@@ -1,7 +1,7 @@
 //! Reads the pairs that a pass sorts. A thread takes every 32nd, from some `entry` on; those that
 //! lie beyond the `left` that there are from there on become padding.
 //!
-//! Each function is unsafe in the same way: `params` must be valid, and the index have those entries.
+//! Each unsafe function needs `params` to be valid, and the index to have those entries.
 
 #![allow(clippy::missing_safety_doc)]
 
@@ -72,10 +72,12 @@ fn read<T, const DEPTH: usize>(
     load: impl Fn(u64) -> T,
 ) {
     unrolled_far!(step in DEPTH => {
+        if step > 0 {
+            address = offset(address, WARP.into(), stride);
+        }
         if step as u32 * WARP < left {
             items[step] = load(address);
         }
-        address = offset(address, WARP.into(), stride);
     });
 }
 
