@@ -10,7 +10,8 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     cmd!(shell, "{cargo} test --package gatherix --doc -- {filter...}").run()?;
     let members =
         ["--workspace", "--exclude=gatherix-tests", "--features=gatherix-kernels/emulated"];
-    cmd!(shell, "{cargo} test {members...} -- {filter...}").run()?;
+    // These tests are too short to repay an optimised build.
+    cmd!(shell, "{cargo} test --profile=dev {members...} -- {filter...}").run()?;
     crate::python::test(shell, filter)?;
     // Last, so that its account of what was skipped ends the output.
     cmd!(shell, "{cargo} test --package gatherix-tests --tests -- {filter...}").run()?;
