@@ -66,7 +66,7 @@ fn check(on: &On, index: &[i64], size: usize, bounds: Bounds) -> Result<()> {
 fn the_sort_is_stable_at_every_length_and_key_width(on: &On) -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(random::seed());
     let sizes = [1, 2, 128, 255, 256, 512, 513, 1 << 18, (1 << 18) + 1, 1 << 27, u32::MAX as usize];
-    let lens = [0, 1, 33, 1024, 1025, 4096, 4097, 5631, 5632, 11_265, 20_481];
+    let lens = [0, 1, 33, 1024, 1025, 4096, 4097, 5631, 5632, 11_265, 20_481, 6144, 8191, 8192];
     for (number, len) in lens.into_iter().enumerate() {
         for (round, size) in sizes.into_iter().cycle().skip(number * 4).take(4).enumerate() {
             let pool: Vec<i64> =
