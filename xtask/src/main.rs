@@ -2,6 +2,7 @@
 
 mod bundle;
 mod cargo;
+mod package;
 mod ptx;
 mod python;
 mod surface;
@@ -41,6 +42,8 @@ enum Command {
         #[arg(long)]
         check: bool,
     },
+    /// Package the published crates, and build them outside the workspace
+    CheckPackages,
     /// Time the benchmark workloads on the GPU
     #[command(disable_help_flag = true)]
     Bench {
@@ -70,6 +73,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::LintPython => python::lint(&shell)?,
         Command::BuildPtx(options) => ptx::build(&shell, &options)?,
         Command::Surface { check } => surface::run(&shell, check)?,
+        Command::CheckPackages => package::check(&shell)?,
         Command::Bundle { folder } => {
             let folder = folder.unwrap_or_else(|| root().join("target/bundle"));
             bundle::write(&shell, &std::path::absolute(folder)?)?;
