@@ -1,7 +1,7 @@
 //! Plans the building and reading of an index plan.
 
 use bytemuck::Zeroable;
-use gatherix_kernels::Kernel::*;
+use gatherix_kernels::Kernel::{self, *};
 use gatherix_kernels::params::{
     BLOCK_THREADS, COUNT_DEPTH, Carried, EXPAND_DEPTH, ExpandParams, Lookup, MAX_DIGIT_BITS,
     PlanAddresses, PlanParams, SortParams, SortTally, UNIQUE_DEPTH, Verdict,
@@ -21,7 +21,9 @@ pub(crate) struct Sort {
     len: usize,
     passes: u32,
     bits: u32,
-    /// Pairs in each thread of a pass.
+    /// That of a pass.
+    kernel: Kernel,
+    /// Pairs in each of its threads.
     depth: usize,
     carried: Carried,
 }
@@ -34,13 +36,8 @@ impl Sort {
         let key_bits = if keep_order { 0 } else { usize::BITS - largest.leading_zeros() };
         let passes = key_bits.div_ceil(MAX_DIGIT_BITS);
         let (len, bits) = (route.len(), key_bits.div_ceil(passes.max(1)).max(1));
-        Self {
-            len,
-            passes,
-            bits,
-            depth: tuning::sort_depth(len, target),
-            carried: Carried::zeroed(),
-        }
+        let (kernel, depth) = tuning::sort_pass(len, bits, target);
+        Self { len, passes, bits, kernel, depth, carried: Carried::zeroed() }
     }
 
     /// Has the pairs hold `list`'s elements in the place of positions, and tells if they will.
@@ -216,12 +213,6 @@ impl Planner<'_> {
         params.tally = zeroed.address.bits();
         self.push(sort_count, params.count_blocks.into(), &params)?;
 
-        let kernel = match (sort.depth, sort.bits) {
-            (8, ..=7) => sort_pass_8_7,
-            (8, _) => sort_pass_8_9,
-            (_, ..=7) => sort_pass_22_7,
-            _ => sort_pass_22_9,
-        };
         let launches = sort.passes.max(1);
         for pass in 0..launches {
             // The lists take turns, so that the last pass writes the plan's own.
@@ -230,7 +221,7 @@ impl Planner<'_> {
             let progress = params.tally
                 + (size_of::<SortTally>() + pass as usize * sort.progress_bytes()) as u64;
             params = SortParams { pass, from: params.to, to, progress, ..params };
-            self.push(kernel, sort.tiles() as u64, &params)?;
+            self.push(sort.kernel, sort.tiles() as u64, &params)?;
         }
         Ok(())
     }

@@ -4,6 +4,9 @@
 //! within one comment. A few more are compiled into the kernels, in their
 //! `params`.
 
+use gatherix_kernels::Kernel::{
+    self, sort_pass_8_7, sort_pass_8_9, sort_pass_22_7, sort_pass_22_9,
+};
 use gatherix_kernels::params::{BLOCK_THREADS, LEAF, MAX_CHUNK_LANES, max_tile_depth};
 
 use super::Target;
@@ -93,12 +96,19 @@ pub(super) fn wants_trial(len: usize, rows: usize, row_bytes: usize) -> bool {
     rows.saturating_mul(row_bytes) <= 2 * len
 }
 
-/// Pairs in each thread of a sorting pass. A longer tile writes longer stretches of each bin:
-/// `plan/16M` takes about 450 with 12, 416 with 20 and 408 with 22, which fills shared memory. An
-/// index that would leave most multiprocessors without a tile takes 8: `plan/32K` falls from 21 to 18.
-pub(super) fn sort_depth(len: usize, target: &Target) -> usize {
+/// The kernel that sorts by digits of `bits`, and the pairs in each of its threads. A longer tile
+/// writes longer stretches of each bin: `plan/16M` takes about 450 with 12, 416 with 20 and 408 with
+/// 22, which fills shared memory. An index that would leave most multiprocessors without a tile
+/// takes 8: `plan/32K` falls from 21 to 18.
+pub(super) fn sort_pass(len: usize, bits: u32, target: &Target) -> (Kernel, usize) {
     let tiles = len as u64 / u64::from(22 * BLOCK_THREADS);
-    if 2 * tiles < target.multiprocessors.into() { 8 } else { 22 }
+    let is_short = 2 * tiles < target.multiprocessors.into();
+    match (is_short, bits) {
+        (true, ..=7) => (sort_pass_8_7, 8),
+        (true, _) => (sort_pass_8_9, 8),
+        (false, ..=7) => (sort_pass_22_7, 22),
+        (false, _) => (sort_pass_22_9, 22),
+    }
 }
 
 /// How many of its `tiles` ahead a sorting pass asks for its input. `plan/16M`: 415 without, 408 with
