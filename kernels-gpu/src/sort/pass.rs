@@ -64,7 +64,8 @@ pub(crate) unsafe fn pass<const DEPTH: usize, const BITS: u32>(
 
         let (number, first) = (ticket.get(0), Tile::<DEPTH>::place(0));
         let start = number * Tile::<DEPTH>::LEN;
-        let left = (params.lookup.index.len as u32 - start).saturating_sub(first);
+        let len = params.lookup.index.len as u32 - start;
+        let left = len.saturating_sub(first);
         tile.pairs = input::pairs(&params, u64::from(start) + u64::from(first), left);
         input::anticipate::<DEPTH>(&params, u64::from(number) + params.lookahead);
 
@@ -84,7 +85,7 @@ pub(crate) unsafe fn pass<const DEPTH: usize, const BITS: u32>(
             bins.set(thread, u64::from(shift(32)) << 32 | u64::from(shift(0)));
         }
         arch::barrier();
-        write(&params, &tile, params.lookup.index.len as u32 - start, bins.after(0));
+        write(&params, &tile, len, bins.after(0));
     }
 }
 
