@@ -109,17 +109,13 @@ def index_put_(
 
 def _row_wise(self: Tensor, dim: int, index: Tensor) -> tuple[int, Index, Tensor]:
     """The dimension, the list that `index` repeats, and the part of `self` that it covers."""
-    dim = axis_of("self", self, dim)
-    if index.dim() != self.dim() or index.numel() == 0:
+    dim, shape, strides = axis_of("self", self, dim), list(index.shape), index.stride()
+    if len(shape) != self.dim() or 0 in shape:
         raise ValueError("the index does not have the tensor's rank, or is empty")
-    if any(
-        index.shape[other] > 1 and index.stride(other) != 0
-        for other in range(index.dim())
-        if other != dim
-    ):
-        raise Unserved
-    entries = index.as_strided(index.shape[dim : dim + 1], index.stride()[dim : dim + 1])
-    shape = list(index.shape)
+    for other, extent in enumerate(shape):
+        if other != dim and extent > 1 and strides[other] != 0:
+            raise Unserved
+    entries = index if len(shape) == 1 else index.as_strided((shape[dim],), (strides[dim],))
     shape[dim] = self.shape[dim]
     return dim, _index(entries), _corner(self, shape)
 

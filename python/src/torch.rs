@@ -96,9 +96,7 @@ impl Torch {
         let options = PyDict::new(py);
         options.set_item(intern!(py, "dtype"), &self.dtypes[dtype as usize])?;
         match device {
-            Device::Cuda(ordinal) => {
-                options.set_item(intern!(py, "device"), format!("cuda:{ordinal}"))?
-            }
+            Device::Cuda(ordinal) => options.set_item(intern!(py, "device"), ordinal)?,
             _ => options.set_item(intern!(py, "device"), intern!(py, "cpu"))?,
         }
         let function = if zeroed { intern!(py, "zeros") } else { intern!(py, "empty") };
