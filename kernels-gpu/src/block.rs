@@ -1,11 +1,8 @@
 //! Small tools for the threads of a block.
 
 use crate::arch::{self, Byte, Half, Quad, Shared, Word};
-use crate::params::{BLOCK_THREADS, Divisor, OutList, SmallDivisor};
+use crate::params::{BLOCK_THREADS, Divisor, OutList, SmallDivisor, Teams, WARP};
 use crate::unroll::unrolled;
-
-/// Threads in a warp.
-pub(crate) const WARP: u32 = 32;
 
 /// Warps in a block.
 pub(crate) const WARPS: u32 = BLOCK_THREADS / WARP;
@@ -46,6 +43,45 @@ impl SmallDivisor {
     pub(crate) fn quotient(self, dividend: u32) -> u32 {
         debug_assert!(dividend < 2 * Self::MAX);
         arch::mul_high_32(dividend << 1, self.magic)
+    }
+}
+
+/// A thread's part in a small launch.
+#[derive(Clone, Copy)]
+pub(crate) struct Seat {
+    /// That of its entry, which may be past the end of the index.
+    pub(crate) position: u32,
+    first_lane: u32,
+    /// From there to the end of the row.
+    lanes_left: i32,
+}
+
+impl Seat {
+    #[inline(always)]
+    pub(crate) fn new(teams: Teams, depth: usize) -> Self {
+        let thread = arch::global_thread() as u32;
+        let within = thread % (1 << teams.bits);
+        let first_lane = within / WARP * WARP * depth as u32 + within % WARP;
+        let lanes_left = teams.row_lanes as i32 - first_lane as i32;
+        Self { position: thread >> teams.bits, first_lane, lanes_left }
+    }
+
+    /// The same, but with no lanes unless it `is_needed`.
+    #[inline(always)]
+    pub(crate) fn only_if(self, is_needed: bool) -> Self {
+        Self { lanes_left: if is_needed { self.lanes_left } else { 0 }, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_lane(self, step: usize) -> bool {
+        step as i32 * (WARP as i32) < self.lanes_left
+    }
+
+    /// The address of its lane for `step`, in the row that starts at `row`.
+    #[inline(always)]
+    pub(crate) fn lane<W: Word>(self, row: u64, step: usize) -> u64 {
+        let first = offset(row, self.first_lane.into(), W::BYTES.into());
+        offset(first, step as u64, (WARP * W::BYTES).into())
     }
 }
 

@@ -106,11 +106,11 @@ catalog! {
     gather_slabs_4(ScalarsParams, shared = SLAB_SHARED_BYTES, resident = 3) => gather::slabs::<u32>;
     gather_slabs_8(ScalarsParams, shared = SLAB_SHARED_BYTES, resident = 3) => gather::slabs::<u64>;
 
-    gather_small_1(SmallParams, shared = 0) => gather::small::<Byte>;
-    gather_small_2(SmallParams, shared = 0) => gather::small::<Half>;
-    gather_small_4(SmallParams, shared = 0) => gather::small::<u32>;
-    gather_small_8(SmallParams, shared = 0) => gather::small::<u64>;
-    gather_small_16(SmallParams, shared = 0) => gather::small::<Quad>;
+    gather_small_1(SmallGatherParams, shared = 0) => gather::small::<Byte>;
+    gather_small_2(SmallGatherParams, shared = 0) => gather::small::<Half>;
+    gather_small_4(SmallGatherParams, shared = 0) => gather::small::<u32>;
+    gather_small_8(SmallGatherParams, shared = 0) => gather::small::<u64>;
+    gather_small_16(SmallGatherParams, shared = 0) => gather::small::<Quad>;
 
     gather_bands(BandsParams, shared = BANDS_SHARED_BYTES) => gather::bands;
 
@@ -224,6 +224,11 @@ catalog! {
     add_atomic_f64(DirectParams, shared = 0, resident = 4) => reduce::add_atomic::<F64>;
     add_atomic_i32(DirectParams, shared = 0, resident = 6) => reduce::add_atomic::<I32>;
     add_atomic_i64(DirectParams, shared = 0, resident = 4) => reduce::add_atomic::<I64>;
+
+    add_small_f32(SmallAddParams, shared = 0) => reduce::add_small::<F32>;
+    add_small_f64(SmallAddParams, shared = 0) => reduce::add_small::<F64>;
+    add_small_i32(SmallAddParams, shared = 0) => reduce::add_small::<I32>;
+    add_small_i64(SmallAddParams, shared = 0) => reduce::add_small::<I64>;
 
     deposit_f16(DirectParams, shared = 0) => reduce::deposit::<F16>;
     deposit_bf16(DirectParams, shared = 0) => reduce::deposit::<BF16>;

@@ -7,7 +7,9 @@ use bytemuck::Zeroable;
 
 use crate::arch::{self, Word};
 use crate::block::offset;
-use crate::params::{BLOCK_THREADS, IndexKind, IndexList, ListName, Lookup, OffsetList, Policy};
+use crate::params::{
+    BLOCK_THREADS, DIRECT_DEPTH, IndexKind, IndexList, ListName, Lookup, OffsetList, Policy,
+};
 use crate::unroll::unrolled;
 
 /// A row of the table, or the reason why there is none.
@@ -180,6 +182,29 @@ impl IndexList {
     pub(crate) unsafe fn read(&self, position: u64) -> i64 {
         // SAFETY: passed on to the caller.
         unsafe { self.read_many::<1>(|_| position)[0] }
+    }
+
+    /// Reads this thread's share, where one block is to see every entry.
+    ///
+    /// # Safety
+    ///
+    /// `self` must describe readable memory, of 1 to `SELF_CHECKED_ENTRIES` entries.
+    #[inline(always)]
+    pub(crate) unsafe fn read_share(&self) -> [i64; DIRECT_DEPTH] {
+        let place = |step: usize| arch::thread_id() + step as u32 * BLOCK_THREADS;
+        // SAFETY: positions are clamped to the index.
+        unsafe { self.read_many(|step| place(step).min(self.len as u32 - 1).into()) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_any_bad(&self, share: [i64; DIRECT_DEPTH]) -> bool {
+        let (mut outside, mut bad) = (false, false);
+        unrolled!(step in DIRECT_DEPTH => { outside |= share[step] as u64 >= self.size; });
+        if outside {
+            core::hint::cold_path();
+            unrolled!(step in DIRECT_DEPTH => { bad |= self.judge(share[step]) == Row::BAD; });
+        }
+        bad
     }
 
     /// The row that the entry `value` stands for.

@@ -11,6 +11,7 @@ use crate::support::{On, assert_same, random, tests};
 tests! {
     ALL: [
         mixed_lengths_cross_every_tile,
+        segments_lie_ever_farther_from_an_even_spread,
         any_offsets_stray_nowhere,
         shared_findings_start_clear_and_keep_a_bad_offset,
     ]
@@ -52,6 +53,16 @@ fn mixed_lengths_cross_every_tile(on: &On) -> Result<()> {
             }
         }
         check_segments(on, &mut rng, &lengths, width)?;
+    }
+    Ok(())
+}
+
+/// A tile first looks for its segment among the 256 around where equal lengths would put it. Here
+/// the distance from there grows slowly, to either side, through the edge of that window.
+fn segments_lie_ever_farther_from_an_even_spread(on: &On) -> Result<()> {
+    let mut rng = Rng::with_seed(random::seed());
+    for halves in [[15, 17], [17, 15]] {
+        check_segments(on, &mut rng, &halves.map(|length| [length; 6000]).concat(), 1)?;
     }
     Ok(())
 }

@@ -88,6 +88,13 @@ fn hints_and_offsets_spare_the_sort(on: &On) -> Result<()> {
     );
     assert_eq!(add(5000, index.view(), any_order), [sort_count, add_atomic_f32]);
     assert_eq!(add(100, index.view(), any_order), [blank, add_atomic_f32, deposit_f32]);
+    let (few, rows) = (index.view().narrow(0, 0, 1024)?, source.view().narrow(0, 0, 1024)?);
+    let add_few = |rows| {
+        let mut target = Tensor::<f32>::zeros(on, &[100, 4]).unwrap();
+        launched(on, index_add(on, &mut target, 0, few, rows, any_order))
+    };
+    assert_eq!(add_few(rows), [add_small_f32]);
+    assert_eq!(add_few(rows.narrow(1, 0, 1)?.broadcast_to(&[1024, 4])?), [add_atomic_f32]);
 
     let (offsets, two) = (on.list(&[0, 7, 5000]), [sum_f32_16, join_sum_f32]);
     let call = segment_reduce(on, &source, &offsets, Reduction::Sum, SegmentOptions::new());

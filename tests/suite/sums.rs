@@ -15,6 +15,7 @@ tests! {
         a_true_unique_hint_changes_no_bit,
         a_false_unique_hint_strays_nowhere,
         any_order_is_exact_for_whole_numbers,
+        a_short_index_adds_every_column_once,
         any_order_keeps_alpha_and_scale,
         any_order_accumulates_wide_and_spares_other_rows,
         a_hinted_bad_index_leaves_the_target_untouched,
@@ -155,6 +156,23 @@ fn any_order_is_exact_for_whole_numbers(on: &On) -> Result<()> {
         check::<f64>(Case::new(on, seed + 1))?;
         check::<i32>(Case::new(on, seed + 2))?;
         check::<i64>(Case::new(on, seed + 3))?;
+    }
+    Ok(())
+}
+
+/// The widths are those around a warp's step, its stretch, and a block's.
+fn a_short_index_adds_every_column_once(on: &On) -> Result<()> {
+    let (index, any_order) = (on.list(&[2, 9, 0, 2, 2]), AddOptions::new().deterministic(false));
+    for width in [1, 3, 31, 32, 33, 255, 256, 257, 768, 2048, 2049] {
+        let source: Vec<i32> = (0..5 * width as i32).collect();
+        let at = |entry: usize, column: usize| source[entry * width + column];
+        let sum =
+            |row, column| [at(2, column), 0, at(0, column) + at(3, column) + at(4, column)][row];
+        let expected: Vec<i32> = (0..3 * width).map(|it| 7 + sum(it / width, it % width)).collect();
+        let (mut target, source) =
+            (on.tensor(&vec![7; 3 * width], &[3, width]), on.tensor(&source, &[5, width]));
+        index_add(on, &mut target, 0, &index, &source, any_order.bounds(Bounds::Fill))?;
+        assert_same(&target.to_vec(on)?, &expected, width);
     }
     Ok(())
 }

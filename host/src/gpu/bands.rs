@@ -1,7 +1,7 @@
 //! Plans a gather that takes its table a band at a time.
 
 use gatherix_kernels::Kernel::gather_bands;
-use gatherix_kernels::params::{BandsParams, Divisor, MAX_STRETCH, SmallDivisor, SmallParams};
+use gatherix_kernels::params::{BandsParams, Divisor, MAX_STRETCH, Selection, SmallDivisor};
 
 use super::lanes::Lane;
 use super::{Planner, Target, tuning};
@@ -22,15 +22,17 @@ pub(super) fn band_count(walk: &Walk, lane: Lane, target: &Target) -> Option<u64
 }
 
 impl Planner<'_> {
-    pub(super) fn bands(&mut self, count: u64, walk: &Walk, rows: SmallParams) -> Result<()> {
+    pub(super) fn bands(&mut self, count: u64, walk: &Walk, rows: Selection) -> Result<()> {
         let share = tuning::band_share(walk.run_bytes as u64).min(u64::from(MAX_STRETCH) / count);
         let stretches = rows.index.len.div_ceil(count * share);
+        let run_lanes = Lane::WIDEST.count_in(walk.run_bytes);
         let params = BandsParams {
             stretches: Divisor::new(stretches),
             stretch_len: count * share,
             share: share as u32,
             band_factor: ((count << 32) / rows.index.size) as u32,
-            span: SmallDivisor::saturating(Lane::WIDEST.count_in(walk.run_bytes)),
+            span: SmallDivisor::saturating(run_lanes),
+            run_lanes: Divisor::new(run_lanes),
             rows,
         };
         self.push(gather_bands, stretches.saturating_mul(count), &params)

@@ -2,20 +2,19 @@
 
 use gatherix_kernels::Kernel::{self, sort_count};
 use gatherix_kernels::params::{
-    BLOCK_THREADS, DIRECT_DEPTH, DirectParams, Operands, SortParams, SortTally,
+    BLOCK_THREADS, DIRECT_DEPTH, DirectParams, Operands, SELF_CHECKED_ENTRIES, SortParams,
+    SortTally,
 };
 
 use super::families::{ADD_ATOMIC, ADD_DISTINCT, DEPOSIT};
 use super::lanes::Lane;
 use super::operands::{combining, operands, widest_lane};
+use super::small::add_small_kernel;
 use super::{Planner, tuning};
 use crate::error::Result;
 use crate::problem::{Columns, Combine, Reduce, Route};
 use crate::runtime::{Layout, RawView};
 use crate::tensor::{NumberKind, Scratch};
-
-/// The most entries that each block checks for itself.
-const SELF_CHECKED_ENTRIES: usize = DIRECT_DEPTH * BLOCK_THREADS as usize;
 
 /// A way to add with atomics.
 #[derive(Clone, Copy)]
@@ -88,6 +87,9 @@ impl Planner<'_> {
         let route = &reduce.groups;
         let kind = match atomics {
             Atomics::Trial(kind) => kind,
+            Atomics::InPlace(kind) if let Some(kernel) = add_small_kernel(kind, route, columns) => {
+                return self.add_small(kernel, route, columns);
+            }
             Atomics::InPlace(kind) => {
                 let params = self.checked(route, operands(columns, 1, None), scratch)?;
                 return self.add(ADD_ATOMIC[kind as usize], &params, columns.len());

@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 use gatherix_kernels::Kernel::{self, *};
 use gatherix_kernels::params::{
     self, BLOCK_THREADS, CheckParams, Divisor, FillPattern, MAX_AXES, MAX_SLAB_BYTES, RowsParams,
-    SLABS_DEPTH, ScalarsParams, SmallDivisor, SmallParams, scalars_depth,
+    SLABS_DEPTH, ScalarsParams, Selection, SmallDivisor, scalars_depth,
 };
 
 use super::bands::band_count;
@@ -18,8 +18,6 @@ const ROWS: [Kernel; 5] =
 const SCALARS: [Kernel; 5] =
     [gather_scalars_1, gather_scalars_2, gather_scalars_4, gather_scalars_8, gather_scalars_16];
 const SLABS: [Kernel; 4] = [gather_slabs_1, gather_slabs_2, gather_slabs_4, gather_slabs_8];
-const SMALL: [Kernel; 5] =
-    [gather_small_1, gather_small_2, gather_small_4, gather_small_8, gather_small_16];
 
 /// The launches that run `walks`. They are in the order of the walks, so that the first bad index
 /// to be reported is the first of the call.
@@ -73,10 +71,10 @@ impl Planner<'_> {
         let plan = match walk.axes[..] {
             _ if walk.route.col.is_some() => Self::rows,
             [entries] if tuning::is_small(run_lanes * entries.extent as u64, self.target) => {
-                Self::small
+                Self::gather_small
             }
             [_] if let Some(count) = band_count(walk, lane, self.target) => {
-                return self.bands(count, walk, self.small_params(source, walk, lane, fill));
+                return self.bands(count, walk, self.selection(source, walk, fill));
             }
             [entries] | [entries, _]
                 if run_lanes == 1
@@ -90,21 +88,9 @@ impl Planner<'_> {
         plan(self, source, walk, lane, fill)
     }
 
-    fn small(&mut self, source: usize, walk: &Walk, lane: Lane, fill: FillPattern) -> Result<()> {
-        let lanes = lane.count_in(walk.run_bytes) * walk.axes[0].extent as u64;
-        let params = self.small_params(source, walk, lane, fill);
-        self.push(lane.kernel(SMALL), lanes.div_ceil(BLOCK_THREADS.into()), &params)
-    }
-
-    fn small_params(
-        &self,
-        source: usize,
-        walk: &Walk,
-        lane: Lane,
-        fill: FillPattern,
-    ) -> SmallParams {
-        SmallParams {
-            run_lanes: Divisor::new(lane.count_in(walk.run_bytes)),
+    /// For a `walk` with one axis.
+    pub(super) fn selection(&self, source: usize, walk: &Walk, fill: FillPattern) -> Selection {
+        Selection {
             index: self.lookup(&walk.route).index,
             table: walk.table.bits(),
             row_stride: walk.row_stride as i64,

@@ -13,6 +13,7 @@ mod operands;
 mod padding;
 mod reduce;
 mod segments;
+mod small;
 mod sort;
 mod tuning;
 

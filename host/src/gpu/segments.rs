@@ -1,7 +1,9 @@
 //! Plans a reduction straight from offsets.
 
 use bytemuck::Zeroable;
-use gatherix_kernels::params::{BLOCK_THREADS, LEAF, MAX_FINDINGS, MAX_TILE_ENTRIES, ReduceParams};
+use gatherix_kernels::params::{
+    BLOCK_THREADS, GROUP_RATE_UNIT, LEAF, MAX_FINDINGS, MAX_TILE_ENTRIES, ReduceParams,
+};
 
 use super::fold::partials_bytes;
 use super::{Planner, Target, Work, offset_list, tuning};
@@ -56,6 +58,7 @@ pub(crate) fn plan_segments(
         folding.params = ReduceParams {
             tile_len,
             group_weight: weight,
+            group_rate: groups * GROUP_RATE_UNIT / tiles,
             tile_groups: tile_len / weight + 2,
             findings_len: if shares_findings { FINDINGS_WORD } else { blocks } as u32,
             ..folding.params

@@ -26,7 +26,7 @@ const MAX_SLABS_PER_BLOCK: u64 = 16;
 /// The most blocks that a multiprocessor holds.
 const RESIDENT_BLOCKS: u64 = 8;
 
-/// Whether each of `total_lanes` can have a thread of its own, with all of them resident at once.
+/// Whether the GPU could hold a thread for each of `total_lanes` at once.
 pub(super) fn is_small(total_lanes: u64, target: &Target) -> bool {
     total_lanes <= RESIDENT_BLOCKS * u64::from(target.multiprocessors * BLOCK_THREADS)
 }

@@ -33,16 +33,17 @@ pub(crate) unsafe fn bands(params: Params<BandsParams>, shared: Shared) {
     // SAFETY: listed entries exist, a tile lies within their rows, and a row is judged as it is
     // read again. Every thread has the same count, and gets the same answers from `gather`.
     unsafe {
-        let lanes = u64::from(list_band(&params, band as u32, start, list)) * rows.run_lanes.value;
+        let lanes =
+            u64::from(list_band(&params, band as u32, start, list)) * params.run_lanes.value;
         let (mut done, mut any_bad) = (0, false);
         while done < lanes {
-            let (first_run, first_lane) = rows.run_lanes.div_rem(done);
+            let (first_run, first_lane) = params.run_lanes.div_rem(done);
             let tile = Tile {
                 first_run,
                 first_lane,
                 lanes: (lanes - done).min((max_tile_depth(Quad::BYTES) * BLOCK_THREADS).into())
                     as u32,
-                run_lanes: rows.run_lanes.value,
+                run_lanes: params.run_lanes.value,
                 span: params.span,
             };
             if done > 0 {

@@ -24,6 +24,20 @@ impl Origin {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn is_address(self) -> bool {
+        self.0 > Self::FILL.0
+    }
+
+    /// Every lane, unless this is an address.
+    #[inline(always)]
+    pub(super) fn blank<W: Word>(self, fill: &FillPattern) -> W {
+        let mask = (self.0 as u32).wrapping_neg();
+        let blank = [fill[0] & mask, fill[1] & mask, fill[2] & mask, fill[3] & mask];
+        // SAFETY: no word is wider than the pattern, and any bits are a valid word.
+        unsafe { core::mem::transmute_copy(&blank) }
+    }
+
     /// The lane `skip` bytes on from this origin; `load` is called only for a table address.
     #[inline(always)]
     pub(super) fn lane<W: Word>(
@@ -32,11 +46,8 @@ impl Origin {
         fill: &FillPattern,
         load: impl FnOnce(u64) -> W,
     ) -> W {
-        let mask = (self.0 as u32).wrapping_neg();
-        let blank = [fill[0] & mask, fill[1] & mask, fill[2] & mask, fill[3] & mask];
-        // SAFETY: no word is wider than the pattern, and any bits are a valid word.
-        let mut lane = unsafe { core::mem::transmute_copy(&blank) };
-        if self.0 > Self::FILL.0 {
+        let mut lane = self.blank(fill);
+        if self.is_address() {
             lane = load(self.0.wrapping_add(skip));
         }
         lane

@@ -1,37 +1,47 @@
 //! A selection of rows that is too small to fill the GPU, so that only its latency counts.
 //!
-//! Each thread looks up and moves a single lane. That repeats the lookup, but spares the barrier,
-//! and most of the code and parameters that a cold multiprocessor would have to fetch.
+//! Each thread looks up its own row. That repeats the lookup, but spares a barrier, and most of the
+//! code and parameters that a cold multiprocessor would have to fetch.
 
 use super::origin::Origin;
 use crate::arch::{self, Params, Shared, Word};
-use crate::block::offset;
+use crate::block::{Seat, offset};
 use crate::lookup::Row;
-use crate::params::{BLOCK_THREADS, Lookup, SmallParams};
+use crate::params::{Lookup, SMALL_GATHER_DEPTH, SmallGatherParams};
+use crate::unroll::unrolled;
 
-/// Moves one lane in each thread.
+/// Moves a few lanes of one row in each thread.
 ///
 /// # Safety
 ///
 /// See the documentation of [`super`].
 #[inline(always)]
-pub(crate) unsafe fn small<W: Word>(params: Params<SmallParams>, _: Shared) {
-    let lookup = Lookup::direct(params.index);
-    let number = arch::block_id() * BLOCK_THREADS + arch::thread_id();
-    let (position, lane) = params.run_lanes.div_rem(number.into());
+pub(crate) unsafe fn small<W: Word>(params: Params<SmallGatherParams>, _: Shared) {
+    let (seat, rows) = (Seat::new(params.teams, SMALL_GATHER_DEPTH), &params.rows);
+    let (lookup, position) = (Lookup::direct(rows.index), seat.position.into());
     let mut bad = false;
-    // SAFETY: a position within the index has a run in the output, and the row is within the table.
-    // Every thread reaches the barrier, and gets the same answer.
+    // SAFETY: a position within the index has a run in the output, the row is within the table, and
+    // each lane within both. Every thread reaches the barrier, and gets the same answer.
     unsafe {
-        if position < params.index.len {
-            let (row, skip) = (lookup.find(position).row, lane * u64::from(W::BYTES));
-            let origin = Origin::of(row, params.table, params.row_stride);
-            let word: W = origin.lane(skip, &params.fill, |at| W::load(at));
-            word.store(offset(params.out, position, params.out_stride) + skip);
+        if position < rows.index.len {
+            let row = lookup.find(position).row;
+            let origin = Origin::of(row, rows.table, rows.row_stride);
+            let out = offset(rows.out, position, rows.out_stride);
+            let mut words = [origin.blank(&rows.fill); SMALL_GATHER_DEPTH];
+            unrolled!(step in SMALL_GATHER_DEPTH => {
+                if seat.only_if(origin.is_address()).has_lane(step) {
+                    words[step] = W::load(seat.lane::<W>(origin.0, step));
+                }
+            });
+            unrolled!(step in SMALL_GATHER_DEPTH => {
+                if seat.has_lane(step) {
+                    words[step].store(seat.lane::<W>(out, step));
+                }
+            });
             bad = row == Row::BAD;
         }
         if arch::barrier_or(bad) {
-            params.reporter.report_first_bad(1, |_| lookup);
+            rows.reporter.report_first_bad(1, |_| lookup);
         }
     }
 }

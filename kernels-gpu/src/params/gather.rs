@@ -137,13 +137,10 @@ pub struct ScalarsParams {
     pub reporter: Reporter,
 }
 
-/// Parameters of `gather_small`: `out[j] = table[index[j]]`, with fewer than 2^32 lanes in all.
-/// Each cache line of them costs time, so the fields stand in the order of their use.
+/// `out[j] = table[index[j]]`, where each row is one run.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct SmallParams {
-    /// Lanes in a row.
-    pub run_lanes: Divisor,
+pub struct Selection {
     /// Finds the rows.
     pub index: IndexList,
     /// The table's first element.
@@ -178,10 +175,12 @@ pub struct BandsParams {
     pub share: u32,
     /// A row, times this and over 2^32, is its band.
     pub band_factor: u32,
-    /// [`SmallDivisor::saturating`] of the lanes in a row, which are no fewer than a tile is deep.
+    /// Lanes in a row, which are no fewer than a tile is deep.
+    pub run_lanes: Divisor,
+    /// [`SmallDivisor::saturating`] of those.
     pub span: SmallDivisor,
     /// What is moved where.
-    pub rows: SmallParams,
+    pub rows: Selection,
 }
 
 /// The most sources in one launch of `gather_cat`.

@@ -8,6 +8,7 @@ mod gather;
 mod index;
 mod padding;
 mod reduce;
+mod small;
 mod sort;
 
 pub use divisor::*;
@@ -15,12 +16,16 @@ pub use gather::*;
 pub use index::*;
 pub use padding::*;
 pub use reduce::*;
+pub use small::*;
 pub use sort::*;
 
 use bytemuck::Pod;
 
 /// Threads in a block.
 pub const BLOCK_THREADS: u32 = 256;
+
+/// Threads in a warp.
+pub const WARP: u32 = 32;
 
 /// The most bytes of parameters that every supported driver accepts.
 pub const MAX_PARAMS_BYTES: usize = 4096;

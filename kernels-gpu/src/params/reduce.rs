@@ -8,8 +8,8 @@ use core::mem::offset_of;
 use bytemuck::{Pod, Zeroable};
 
 use super::{
-    Divisor, FillPattern, IndexList, List, Lookup, MAX_AXES, OffsetList, OutList, PlanAddresses,
-    Reporter, SmallDivisor,
+    BLOCK_THREADS, Divisor, FillPattern, IndexList, List, Lookup, MAX_AXES, OffsetList, OutList,
+    PlanAddresses, Reporter, SmallDivisor,
 };
 
 /// Contributions that are summed left to right. It decides the bits of every sum, on every device,
@@ -28,6 +28,9 @@ pub const MAX_TILE_ENTRIES: u32 = 1024;
 
 /// The most blocks of `leaves` that each have a byte of their own for what they find in offsets.
 pub const MAX_FINDINGS: u32 = 8192;
+
+/// What stands for one group in [`ReduceParams::group_rate`].
+pub const GROUP_RATE_UNIT: u64 = 1 << 24;
 
 /// The most lanes of each row that a block of `leaves` takes.
 pub const MAX_CHUNK_LANES: u32 = 32;
@@ -180,6 +183,8 @@ pub struct ReduceParams {
     pub prefetches_tile: u32,
     /// 1 if the plan's pairs hold the source's elements in the place of positions, else 0.
     pub carries_values: u32,
+    /// With offsets: the groups of an average tile, times [`GROUP_RATE_UNIT`].
+    pub group_rate: u64,
     /// The number of blocks that share a tile's lanes.
     pub chunks: Divisor,
     /// Lanes in each of those blocks; the last may have fewer.
@@ -250,6 +255,9 @@ pub struct BlankParams {
 
 /// Lanes that each thread of `add_atomic` and `add_distinct` adds.
 pub const DIRECT_DEPTH: usize = 4;
+
+/// The most entries that each block of an addition can check for itself.
+pub const SELF_CHECKED_ENTRIES: usize = DIRECT_DEPTH * BLOCK_THREADS as usize;
 
 impl List<ColumnAxis> for ReduceParams {
     const OFFSET: usize = offset_of!(Self, operands.inner_axes);

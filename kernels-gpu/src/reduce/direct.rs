@@ -10,7 +10,7 @@ use super::operands::Column;
 use crate::arch::{self, Accumulator, Params, Quad, Shared, Word};
 use crate::block::store_first;
 use crate::lookup::Row;
-use crate::params::{BLOCK_THREADS, BlankParams, DIRECT_DEPTH, DirectParams, NO_ROW, ReduceParams};
+use crate::params::{BlankParams, DIRECT_DEPTH, DirectParams, NO_ROW, ReduceParams};
 use crate::unroll::unrolled;
 
 /// Copies the last row of each group to the target.
@@ -74,17 +74,12 @@ impl<'a, W: Word> Part<'a, W> {
 #[inline(always)]
 unsafe fn is_bad(params: &DirectParams) -> bool {
     let index = &params.lookup.index;
-    let spread = |step: usize| arch::thread_id() + step as u32 * BLOCK_THREADS;
-    // SAFETY: positions are clamped to the index, and every thread takes the same branches.
+    // SAFETY: without that word the index is short, and every thread takes the same branch.
     unsafe {
-        if params.any_bad != 0 {
-            return u32::load(params.any_bad) == 1;
+        match params.any_bad {
+            0 => arch::barrier_or(index.is_any_bad(index.read_share())),
+            any_bad => u32::load(any_bad) == 1,
         }
-        let all =
-            index.read_many::<DIRECT_DEPTH>(|step| spread(step).min(index.len as u32 - 1).into());
-        let mut bad = false;
-        unrolled!(step in DIRECT_DEPTH => { bad |= index.judge(all[step]) == Row::BAD; });
-        arch::barrier_or(bad)
     }
 }
 
@@ -104,12 +99,6 @@ pub(crate) unsafe fn add_atomic<T: Number>(params: Params<DirectParams>, _: Shar
     unsafe {
         let Part { column, rows, words, any_bad } = Part::<T::Word>::load(&params);
         if params.is_trial == 0 {
-            // The target's rows travel while the block waits for its verdict.
-            unrolled!(step in DIRECT_DEPTH => {
-                if rows[step] != NO_ROW && params.any_bad == 0 {
-                    arch::prefetch(column.target(rows[step].into()));
-                }
-            });
             if is_bad(&params) {
                 return report(&params);
             }

@@ -7,9 +7,9 @@ use bytemuck::Zeroable;
 use super::number::{Number, Sum};
 use super::share::product_of_others;
 use crate::arch::{self, Accumulator, Params, Shared, Word};
-use crate::block::{WARP, offset};
+use crate::block::offset;
 use crate::lookup::Row;
-use crate::params::{DOT_CHAINS, DirectParams, NO_ROW, ShareKind};
+use crate::params::{DOT_CHAINS, DirectParams, NO_ROW, ShareKind, WARP};
 use crate::unroll::unrolled;
 
 const _: () = assert!(DOT_CHAINS == WARP);

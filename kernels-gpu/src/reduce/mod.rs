@@ -13,7 +13,8 @@
 //! | [`join`] | combines the leaves of longer groups |
 //! | [`copy_last`] | takes each group's last row instead of a sum |
 //! | [`add_atomic`] | adds in any order, with no plan |
-//! | [`deposit`] | adds to the target what that summed elsewhere |
+//! | [`add_small`] | does so with less latency, for a short index |
+//! | [`deposit`] | adds to the target what `add_atomic` summed elsewhere |
 //! | [`add_distinct`] | adds entries whose rows all differ, with no plan |
 //! | [`blank`] | writes the result of an empty group, where that is not zero |
 //! | [`weigh`] | a gather that multiplies, for the gradients of the reductions |
@@ -33,6 +34,7 @@ mod operands;
 mod planned;
 mod segments;
 mod share;
+mod small;
 mod tile;
 
 pub(crate) use direct::{add_atomic, add_distinct, blank, copy_last, deposit};
@@ -41,6 +43,7 @@ pub(crate) use gradients::{dot, weigh};
 pub(crate) use join::{JOIN_SHARED_BYTES, join};
 pub(crate) use leaves::leaves;
 pub(crate) use number::{BF16, F16};
+pub(crate) use small::add_small;
 pub(crate) use tile::{LEAVES_SHARED_BYTES, WEIGHTED_SHARED_BYTES};
 
 use crate::block::offset;

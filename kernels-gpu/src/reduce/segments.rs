@@ -18,7 +18,7 @@ use super::number::Number;
 use super::tile::{Leaf, STEPS, Tile};
 use crate::arch::{self, Byte, Word};
 use crate::block::first_search_step;
-use crate::params::{BLOCK_THREADS, LEAF, MAX_FINDINGS, ReduceParams};
+use crate::params::{BLOCK_THREADS, GROUP_RATE_UNIT, LEAF, MAX_FINDINGS, ReduceParams};
 use crate::unroll::unrolled;
 
 /// The bits of a block's byte of findings.
@@ -39,7 +39,8 @@ impl Tile<'_> {
         // SAFETY: positions are clamped to `via`, or kept within the offsets. Each thread stages
         // its own places, and all reach the barriers.
         unsafe {
-            let group = group_at(params, from);
+            let guess = u64::from(number) * params.group_rate / GROUP_RATE_UNIT;
+            let group = group_at(params, from, guess as u32);
             let earliest = (from + 1).saturating_sub(params.path(group + 1, 0));
             self.start = earliest.min(params.len.into()) as u32;
 
@@ -114,23 +115,32 @@ impl ReduceParams {
 }
 
 /// The last group that begins no later than `place` on the path, or else 0. Each round is one probe
-/// from every thread.
+/// from every thread. The first is around `guess`, and is the only one where groups are of about one
+/// size: `bag/zipf-f16` gains 2% by that, and `segment/zipf-f32` loses 0.2%.
 ///
 /// # Safety
 ///
 /// Every thread of the block must make this same call, and the offsets be readable.
 #[inline(always)]
-unsafe fn group_at(params: &ReduceParams, place: u64) -> u32 {
+unsafe fn group_at(params: &ReduceParams, place: u64, guess: u32) -> u32 {
     let groups = params.offsets.groups();
-    let (mut group, mut step) = (0, first_search_step(groups - 1));
-    while step > 0 {
-        let probe = u64::from(group) + u64::from(arch::thread_id() + 1) * u64::from(step);
+    // How many of the groups that follow `from`, `step` apart, begin no later than the place.
+    let count = |from: u32, step: u32| {
+        let probe = u64::from(from) + u64::from(arch::thread_id() + 1) * u64::from(step);
         // SAFETY: only a group that exists is read, and all threads get the same count.
         unsafe {
             let begins_at = |group| params.path(group, params.offsets.get(group));
-            group += step
-                * arch::barrier_count(probe < groups.into() && begins_at(probe as u32) <= place);
+            arch::barrier_count(probe < groups.into() && begins_at(probe as u32) <= place)
         }
+    };
+    let near = guess.saturating_sub(BLOCK_THREADS / 2);
+    let beyond = count(near, 1);
+    if (beyond > 0 || near == 0) && beyond < BLOCK_THREADS {
+        return near + beyond;
+    }
+    let (mut group, mut step) = (0, first_search_step(groups - 1));
+    while step > 0 {
+        group += step * count(group, step);
         step /= BLOCK_THREADS;
     }
     group

@@ -6,9 +6,11 @@ use core::mem::offset_of;
 use super::pairs::key_of;
 use super::rank::Digit;
 use crate::arch::{self, Params, Shared, Word};
-use crate::block::{WARP, WARPS, offset};
+use crate::block::{WARPS, offset};
 use crate::lookup::Row;
-use crate::params::{BLOCK_THREADS, COUNT_DEPTH, MAX_BINS, MAX_PASSES, SortParams, SortTally};
+use crate::params::{
+    BLOCK_THREADS, COUNT_DEPTH, MAX_BINS, MAX_PASSES, SortParams, SortTally, WARP,
+};
 use crate::unroll::unrolled;
 
 pub(crate) const COUNT_SHARED_BYTES: usize = 4 * (MAX_PASSES * MAX_BINS) as usize;

@@ -7,8 +7,8 @@
 
 use super::pairs::Pair;
 use crate::arch::{self, Half, Word};
-use crate::block::{WARP, offset};
-use crate::params::{BLOCK_THREADS, Carried, SortParams};
+use crate::block::offset;
+use crate::params::{BLOCK_THREADS, Carried, SortParams, WARP};
 use crate::unroll::unrolled_far;
 
 /// A `left` that spares each load its test.

@@ -16,8 +16,8 @@ use super::pairs::Pair;
 use super::posts::Posts;
 use super::rank::{Digit, Tile, both, starts};
 use crate::arch::{self, Params, Shared, Word};
-use crate::block::{SCAN_SHARED_BYTES, WARP, exclusive_sum, offset};
-use crate::params::{BLOCK_THREADS, MAX_BINS, SortParams, SortTally};
+use crate::block::{SCAN_SHARED_BYTES, exclusive_sum, offset};
+use crate::params::{BLOCK_THREADS, MAX_BINS, SortParams, SortTally, WARP};
 use crate::unroll::{unrolled, unrolled_far};
 
 /// A digit has at most `BITS`.

@@ -12,8 +12,8 @@ use bytemuck::Zeroable;
 
 use super::pairs::Pair;
 use crate::arch::{self, Half, Quad, Shared, Word};
-use crate::block::{SCAN_SHARED_BYTES, WARP, WARPS};
-use crate::params::{BLOCK_THREADS, MAX_BINS};
+use crate::block::{SCAN_SHARED_BYTES, WARPS};
+use crate::params::{BLOCK_THREADS, MAX_BINS, WARP};
 use crate::unroll::{unrolled, unrolled_far};
 
 const _: () = assert!(MAX_BINS == 2 * BLOCK_THREADS);
