@@ -123,8 +123,8 @@ catalog! {
     fetch_rows(FetchParams, shared = 0) => gather::fetch;
 
     sort_count(SortParams, shared = COUNT_SHARED_BYTES) => sort::count;
-    sort_pass_8_7(SortParams, shared = sort_shared_bytes(8), resident = 3) => sort::pass::<8, 7>;
-    sort_pass_8_9(SortParams, shared = sort_shared_bytes(8), resident = 3) => sort::pass::<8, 9>;
+    sort_pass_8_7(SortParams, shared = sort_shared_bytes(8), resident = 4) => sort::pass::<8, 7>;
+    sort_pass_8_9(SortParams, shared = sort_shared_bytes(8), resident = 4) => sort::pass::<8, 9>;
     sort_pass_22_7(SortParams, shared = sort_shared_bytes(22), resident = 3) => sort::pass::<22, 7>;
     sort_pass_22_9(SortParams, shared = sort_shared_bytes(22), resident = 3) => sort::pass::<22, 9>;
     sort_block_4(SortParams, shared = sort_shared_bytes(4)) => sort::block::<4>;
@@ -218,11 +218,11 @@ catalog! {
     copy_last_8(ReduceParams, shared = 0) => reduce::copy_last::<u64>;
     copy_last_16(ReduceParams, shared = 0) => reduce::copy_last::<Quad>;
 
-    add_atomic_f16(DirectParams, shared = 0, resident = 6) => reduce::add_atomic::<F16>;
-    add_atomic_bf16(DirectParams, shared = 0, resident = 6) => reduce::add_atomic::<BF16>;
-    add_atomic_f32(DirectParams, shared = 0, resident = 6) => reduce::add_atomic::<F32>;
+    add_atomic_f16(DirectParams, shared = 0, resident = 4) => reduce::add_atomic::<F16>;
+    add_atomic_bf16(DirectParams, shared = 0, resident = 4) => reduce::add_atomic::<BF16>;
+    add_atomic_f32(DirectParams, shared = 0, resident = 4) => reduce::add_atomic::<F32>;
     add_atomic_f64(DirectParams, shared = 0, resident = 4) => reduce::add_atomic::<F64>;
-    add_atomic_i32(DirectParams, shared = 0, resident = 6) => reduce::add_atomic::<I32>;
+    add_atomic_i32(DirectParams, shared = 0, resident = 4) => reduce::add_atomic::<I32>;
     add_atomic_i64(DirectParams, shared = 0, resident = 4) => reduce::add_atomic::<I64>;
 
     add_small_f32(SmallAddParams, shared = 0) => reduce::add_small::<F32>;

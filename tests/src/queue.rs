@@ -153,8 +153,13 @@ impl State {
             let (kernel, blocks) = (launch.kernel, launch.blocks);
             // SAFETY: the scheduler checks every access.
             let body = Rc::new(move || unsafe { kernel.emulate(launch.params()) });
-            let grid =
-                Grid { blocks, threads: BLOCK_THREADS, shared_bytes: kernel.shared_bytes(), body };
+            let grid = Grid {
+                blocks,
+                threads: BLOCK_THREADS,
+                shared_bytes: kernel.shared_bytes(),
+                looks_back: kernel.name().starts_with("sort_pass"),
+                body,
+            };
             if let Err(fault) = scheduler::run(&grid, &global, &mut self.rng) {
                 panic!("{}, {fault}", kernel.name());
             }

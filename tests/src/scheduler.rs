@@ -29,6 +29,9 @@ pub(crate) struct Grid {
     pub(crate) blocks: u32,
     pub(crate) threads: u32,
     pub(crate) shared_bytes: usize,
+    /// Whether blocks wait for earlier ones. One that waits in vain is slow to emulate, so only
+    /// the first few start out of order.
+    pub(crate) looks_back: bool,
     /// What every thread runs.
     pub(crate) body: Rc<dyn Fn()>,
 }
@@ -192,8 +195,10 @@ pub(crate) fn run(grid: &Grid, global: &Rc<RefCell<Global>>, rng: &mut Rng) -> R
         running: Cell::default(),
         yielder: Cell::new(None),
     });
-    let mut unstarted: Vec<u32> = (0..grid.blocks).collect();
-    rng.shuffle(&mut unstarted);
+    let mut unstarted: Vec<u32> = (0..grid.blocks).rev().collect();
+    let in_order =
+        if grid.looks_back { unstarted.len().saturating_sub(RESIDENT_BLOCKS + 1) } else { 0 };
+    rng.shuffle(&mut unstarted[in_order..]);
     emulated::install(Some(chip.clone()));
     let (resident, runnable) = Default::default();
     let result = Scheduler { grid, chip, unstarted, resident, runnable }.run(rng);

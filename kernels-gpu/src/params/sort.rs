@@ -45,8 +45,6 @@ pub struct SortTally {
     pub any_bad: u32,
     /// 1 if a key is below the one before it.
     pub unsorted: u32,
-    /// The next tile of each pass.
-    pub tickets: [u32; MAX_PASSES as usize],
     /// How many keys have each digit, for each pass.
     pub histograms: [[u32; MAX_BINS as usize]; MAX_PASSES as usize],
 }

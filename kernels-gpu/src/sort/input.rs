@@ -6,6 +6,7 @@
 #![allow(clippy::missing_safety_doc)]
 
 use super::pairs::Pair;
+use super::rank::{Digit, Tile};
 use crate::arch::{self, Half, Word};
 use crate::block::offset;
 use crate::params::{BLOCK_THREADS, Carried, SortParams, WARP};
@@ -79,6 +80,21 @@ fn read<T, const DEPTH: usize>(
             items[step] = load(address);
         }
     });
+}
+
+/// How many keys of a full `tile` fall in this thread's two bins, found slowly and with no help.
+#[inline(always)]
+pub(super) unsafe fn recount<const DEPTH: usize>(params: &SortParams, tile: u32) -> u64 {
+    // A key is the upper half of its pair.
+    let (keys, stride) =
+        if params.pass == 0 { (params.plan.keys, 4) } else { (params.from + 4, 8) };
+    let (digit, mut counts) = (Digit::new(params.pass, params.bits), 0);
+    for entry in tile * Tile::<DEPTH>::LEN..(tile + 1) * Tile::<DEPTH>::LEN {
+        // SAFETY: passed on to the caller. A pass does not write its input.
+        let bin = digit.of(unsafe { u32::load(offset(keys, entry.into(), stride)) });
+        counts += u64::from(bin / 2 == arch::thread_id()) << (bin % 2 * u32::BITS);
+    }
+    counts
 }
 
 /// Starts to bring the input of a later `tile`, if there is one, into L2. Memory then stays busy

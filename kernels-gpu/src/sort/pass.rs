@@ -1,13 +1,11 @@
 //! One pass of the sort, in one sweep over the pairs.
 //!
 //! ```text
-//! take the next tile, and rank its pairs
+//! rank the pairs of this block's tile
 //! post how many fall in each bin
 //! add up what earlier tiles posted, back to one that knows its whole prefix; post our own prefix
 //! write each pair to its bin's start + that prefix + its rank
 //! ```
-//!
-//! Tiles come from a ticket, not the block id, so every tile that is waited for is running.
 
 use core::mem::offset_of;
 
@@ -16,7 +14,7 @@ use super::pairs::Pair;
 use super::posts::Posts;
 use super::rank::{Digit, Tile, both, starts};
 use crate::arch::{self, Params, Shared, Word};
-use crate::block::{SCAN_SHARED_BYTES, exclusive_sum, offset};
+use crate::block::{exclusive_sum, offset};
 use crate::params::{BLOCK_THREADS, MAX_BINS, SortParams, SortTally, WARP};
 use crate::unroll::{unrolled, unrolled_far};
 
@@ -35,20 +33,15 @@ pub(crate) unsafe fn pass<const DEPTH: usize, const BITS: u32>(
     let mut tile = Tile::<DEPTH>::new(shared);
     // What a thread knows of its two bins waits here, as the tile leaves it no registers.
     let (bins, scan) = (tile.spare(), tile.spare().after::<u64>(BLOCK_THREADS));
-    let ticket = scan.after::<u32>(SCAN_SHARED_BYTES as u32 / 8);
 
-    // SAFETY: there is a block for each tile, so a ticket names one, and its pairs are within the
-    // lists. The histogram counted these same keys, so every place is too. Whole blocks take each
-    // branch that has a barrier.
+    // SAFETY: there is a block for each tile, whose pairs are within the lists. The histogram
+    // counted these same keys, so every place is too. Whole blocks take each branch that has a
+    // barrier.
     unsafe {
-        // These three travel together, though a sorted index has no use for the last two.
+        // These travel together, though a sorted index has no use for the second.
         let is_sorted = u32::load(tally(offset_of!(SortTally, unsorted))) == 0;
         let histogram = offset_of!(SortTally, histograms) + 4 * (params.pass * MAX_BINS) as usize;
         let in_all = u64::load(offset(tally(histogram), thread.into(), 8));
-        if thread == 0 {
-            let next = tally(offset_of!(SortTally, tickets) + 4 * params.pass as usize);
-            ticket.set(0, arch::fetch_add(next, 1));
-        }
         bins.set(thread, in_all);
         if params.pass == 0 && arch::block_id() == 0 {
             let any_bad = u32::load(tally(offset_of!(SortTally, any_bad))) != 0;
@@ -60,9 +53,10 @@ pub(crate) unsafe fn pass<const DEPTH: usize, const BITS: u32>(
             }
             return;
         }
+        // This tells ptxas that the warps are whole. It would else guard each ballot, and spill.
         arch::barrier();
 
-        let (number, first) = (ticket.get(0), Tile::<DEPTH>::place(0));
+        let (number, first) = (arch::block_id(), Tile::<DEPTH>::place(0));
         let start = number * Tile::<DEPTH>::LEN;
         let len = params.lookup.index.len as u32 - start;
         let left = len.saturating_sub(first);
@@ -79,7 +73,8 @@ pub(crate) unsafe fn pass<const DEPTH: usize, const BITS: u32>(
         bins.set(thread, starts((before >> 32) as u32, in_all));
         tile.scatter(digit, tile_starts);
         if digit.owns_bins() {
-            let global = bins.get(thread) + posts.look_back(number, in_tile);
+            let recount = |tile| input::recount::<DEPTH>(&params, tile);
+            let global = bins.get(thread) + posts.look_back(number, in_tile, recount);
             let shift =
                 |half: u32| ((global >> half) as u32).wrapping_sub((tile_starts >> half) as u32);
             bins.set(thread, u64::from(shift(32)) << 32 | u64::from(shift(0)));

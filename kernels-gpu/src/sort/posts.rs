@@ -1,4 +1,8 @@
 //! How the tiles of a pass learn what the earlier ones put in each bin: a decoupled look-back.
+//!
+//! GPUs start blocks in order, but nothing promises that, and a tile that has not started may need
+//! the place of one that waits for it. So whoever has waited long counts that tile itself. Drawing
+//! tiles from an atomic ticket would avoid this, and cost `plan/16M` 4%.
 
 use super::rank::Tile;
 use crate::arch;
@@ -8,6 +12,9 @@ use crate::unroll::unrolled;
 
 /// Earlier tiles whose posts are in flight at once.
 const LOOK_BACK: usize = 4;
+
+/// Looks that find nothing, before a thread stops waiting for a tile.
+const PATIENCE: u32 = 1000;
 
 /// What each tile has posted for one thread's two bins. A half is 0 for nothing yet, 1 more than
 /// the tile's count, or [`Self::PREFIX`] more than the count of this and all earlier tiles. State
@@ -42,14 +49,20 @@ impl<const DEPTH: usize> Posts<DEPTH> {
     }
 
     /// Waits for the counts of all earlier tiles, returns their sum, and posts this tile's prefix.
+    /// `recount` gives those of a tile that does not post them in time.
     ///
     /// # Safety
     ///
     /// `tile` must be the one that this block holds, and its counts must be posted.
     #[inline(always)]
-    pub(super) unsafe fn look_back(&self, tile: u32, counts: u64) -> u64 {
+    pub(super) unsafe fn look_back(
+        &self,
+        tile: u32,
+        counts: u64,
+        recount: impl Fn(u32) -> u64,
+    ) -> u64 {
         let address = |tile: u32| offset(self.first, tile.into(), self.stride);
-        let (mut sum, mut unseen) = (0, tile);
+        let (mut sum, mut unseen, mut waited) = (0, tile, 0);
         while unseen > 0 {
             let mut words = [0; LOOK_BACK];
             unrolled!(step in LOOK_BACK => {
@@ -68,6 +81,12 @@ impl<const DEPTH: usize> Posts<DEPTH> {
                     unseen = if is_prefix { 0 } else { unseen - 1 };
                 }
             });
+            waited += u32::from(words[0] == 0);
+            if waited == PATIENCE {
+                core::hint::cold_path();
+                (unseen, waited) = (unseen - 1, 0);
+                sum += recount(unseen);
+            }
         }
         // The prefixes of the last tiles before 2^32 might not fit. Later ones can do without them.
         if tile < u32::MAX / Tile::<DEPTH>::LEN - 2 {

@@ -26,9 +26,9 @@ const fn tile_bytes(depth: usize) -> u32 {
     if bins > pairs { bins } else { pairs }
 }
 
-/// The tile, a word for each bin, a scan's words, and the ticket.
+/// The tile, a word for each bin, and a scan's words.
 pub(crate) const fn sort_shared_bytes(depth: usize) -> usize {
-    (tile_bytes(depth) + 4 * MAX_BINS) as usize + SCAN_SHARED_BYTES + 8
+    (tile_bytes(depth) + 4 * MAX_BINS) as usize + SCAN_SHARED_BYTES
 }
 
 #[derive(Clone, Copy)]
@@ -84,7 +84,7 @@ impl<const DEPTH: usize> Tile<DEPTH> {
         self.shared.after(0)
     }
 
-    /// A word for each bin, then room for a scan, then one more word.
+    /// A word for each bin, then room for a scan.
     #[inline(always)]
     pub(super) fn spare(&self) -> Shared<u64> {
         self.shared.after(const { tile_bytes(DEPTH) })

@@ -20,7 +20,8 @@ fn launch(seed: u64, kernel: impl Fn(u64, u32) + 'static) -> Result<Vec<u32>, Fa
     ];
     let global = Rc::new(RefCell::new(Global { heap, extents, mapped: 0..0 }));
     let body = Rc::new(move || kernel(out, arch::thread_id()));
-    let grid = Grid { blocks: 1, threads: THREADS, shared_bytes: bytes as usize, body };
+    let grid =
+        Grid { blocks: 1, threads: THREADS, shared_bytes: bytes as usize, looks_back: false, body };
     run(&grid, &global, &mut Rng::with_seed(seed))?;
     let mut global = global.borrow_mut();
     let words = global.heap.bytes(out, bytes as usize)?.as_chunks().0;
