@@ -98,7 +98,7 @@ pub(super) fn ptx(kernel: Kernel) -> &'static str {
         Kernel::join_sum_f64 => include_str!("join_sum_f64.ptx"),
         Kernel::join_sum_i32 => include_str!("join_sum_i32.ptx"),
         Kernel::join_sum_i64 => include_str!("join_sum_i64.ptx"),
-        Kernel::mark_firsts => include_str!("mark_firsts.ptx"),
+        Kernel::mark_leaders => include_str!("mark_leaders.ptx"),
         Kernel::mark_winners => include_str!("mark_winners.ptx"),
         Kernel::pad_rows => include_str!("pad_rows.ptx"),
         Kernel::place_bins => include_str!("place_bins.ptx"),

@@ -133,7 +133,7 @@ catalog! {
 
     plan_repeat_error(PlanParams, shared = 0) => sort::repeat_error;
     mark_winners(PlanParams, shared = 0) => sort::winners;
-    mark_firsts(PlanParams, shared = 0) => sort::firsts;
+    mark_leaders(PlanParams, shared = 0) => sort::leaders;
     group_sizes(PlanParams, shared = 0) => sort::group_sizes;
     unique_count(PlanParams, shared = UNIQUE_SHARED_BYTES) => sort::unique_count;
     unique_fill(PlanParams, shared = UNIQUE_SHARED_BYTES) => sort::unique_fill;

@@ -11,6 +11,7 @@ tests! {
     ALL: [
         select_matches_the_model,
         rows_of_every_size_and_alignment,
+        lone_repeated_and_skipped_rows_side_by_side,
         an_index_or_a_plan_on_the_cpu,
         empty_in_any_dimension,
         a_bad_index_is_named_and_the_next_call_works,
@@ -92,6 +93,27 @@ fn rows_of_every_size_and_alignment(on: &On) -> Result<()> {
             unsafe { HostTable::from_view(on, TensorView::from_slice(memory, &[4, width])?) }?;
         let expected = rows.map(|row| &memory[row as usize * width..][..width]).concat();
         assert_same(&table.select(on, &index, plain())?.to_vec(on)?, &expected, width);
+    }
+    Ok(())
+}
+
+/// They take different launches, and start at every place in a cache line.
+fn lone_repeated_and_skipped_rows_side_by_side(on: &On) -> Result<()> {
+    let rows = [11, 0, 4, 1, 7, 2, 4, 99, 5, 8, 3, 10, 9, 9];
+    let memory = random::elements::<u8>(&mut fastrand::Rng::with_seed(random::seed()), 5100);
+    let (index, line) = (on.list(&rows), memory.as_ptr().align_offset(128));
+    for width in [16, 32, 48, 64, 128, 144, 400] {
+        for skew in (0..128).step_by(16) {
+            let view = TensorView::from_slice(&memory[line + skew..][..12 * width], &[12, width])?;
+            // SAFETY: the memory outlives the table, and is not written.
+            let table = unsafe { HostTable::from_view(on, view) }?;
+            let expected = rows.map(|row| match row {
+                99 => vec![0; width],
+                row => memory[line + skew + row as usize * width..][..width].to_vec(),
+            });
+            let selected = table.select(on, &index, plain().bounds(Bounds::Fill))?;
+            assert_same(&selected.to_vec(on)?, &expected.concat(), (width, skew));
+        }
     }
     Ok(())
 }
@@ -264,9 +286,9 @@ fn other_threads_and_streams_may_use_and_drop_a_table(on: &On) -> Result<()> {
 
 fn each_distinct_row_crosses_the_bus_once(on: &On) -> Result<()> {
     let table = HostTable::<f32>::zeros(on, &[50, 100])?;
-    let entries: Vec<i32> = (0..5000).map(|at| at % 7 * 7).collect();
+    let entries: Vec<i32> = (0..5000).map(|at| at % 7 * 7).chain([1, 2, 3, 49]).collect();
     on.settle(table.select(on, &on.list(&entries), plain()))?;
-    assert_eq!(on.emulator.take_host_bytes_read(), 7 * 400);
+    assert_eq!(on.emulator.take_host_bytes_read(), 11 * 400);
     Ok(())
 }
 

@@ -16,8 +16,8 @@ impl Fetch<'_> {
     pub(crate) fn workspace(&self, stream: &Stream, bounds: Bounds) -> Result<usize> {
         let route = self.route();
         let upload = Scratch::room(self.on_cpu().map_or(0, |view| view.layout.bytes()));
-        let lists = 2 * Scratch::room(route.len() * size_of::<u32>()) + Scratch::room(4);
-        Ok(upload + lists + Plan::room(&route, sort_workspace(stream, &route, bounds))?)
+        let marks = Scratch::room(route.len() * size_of::<u32>()) + Scratch::room(4);
+        Ok(upload + marks + Plan::room(&route, sort_workspace(stream, &route, bounds))?)
     }
 
     /// The index on the GPU. One from the CPU is copied into `scratch`, without waiting.
@@ -72,7 +72,7 @@ impl Call<'_> {
             Call { bounds: Bounds::Fill, ..*self }.run(stream, &[no_rows], out)?;
         }
         let (walk, target) = (Walk::new(&gather), stream.expect_gpu().target());
-        let work = gpu::plan_fetch(self, fetch, &walk, out, is_filled, rest, &target)?;
+        let work = gpu::plan_fetch(self, fetch, &walk, is_filled, rest, &target)?;
         let read = walk.route.views().chain([&fetch.table]).map(|view| (view, Access::Read));
         let written = [out, &scratch.free].map(|view| (view, Access::Write));
         // SAFETY: the work stays within these views, which the stream's device can reach.

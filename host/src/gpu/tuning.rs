@@ -202,14 +202,10 @@ pub(super) fn join_slots(slots: u64, chunks: Chunks, target: &Target) -> u32 {
 }
 
 /// The blocks that read a host table, unless the caller wants fewer. `host/400B`: 9,880 with 8,
-/// 7,730 with 16, 5,740 with 33, 5,650 with 132 and 5,970 with 528.
+/// 7,730 with 16, 5,740 with 33, 5,650 with 132 and 5,970 with 528. They also copy the repeated rows,
+/// so on another bus `host/400B-zipf` takes 1,745 with 66, 1,680 with 132 and 1,667 with 264.
 pub(super) fn fetch_blocks(target: &Target) -> u64 {
-    target.multiprocessors.into()
-}
-
-/// The blocks that then copy the repeated rows within the GPU's memory.
-pub(super) fn repeat_blocks(target: &Target) -> u64 {
-    RESIDENT_BLOCKS * u64::from(target.multiprocessors)
+    2 * u64::from(target.multiprocessors)
 }
 
 /// The blocks of `bin_rows`, each of which adds its counts to the bins'.

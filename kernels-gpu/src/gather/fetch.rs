@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! sort the index, so that requests walk through the table's pages in order
-//! fetch the first entry of each group from the table
-//! fetch the other entries from those rows of the output, with this same kernel
+//! early: fetch the leaders, which are the first entries of the groups that have several
+//! late:  fetch the lone entries, and meanwhile copy the leaders' rows to the rest of their groups
 //! ```
 //!
 //! The bus carries one request for each cache line that a load touches. Slots are therefore laid
@@ -14,7 +14,7 @@ use bytemuck::Zeroable;
 
 use crate::arch::{self, Byte, Params, Quad, Shared, Word};
 use crate::block::{offset, store_first};
-use crate::params::{Axis, BLOCK_THREADS, FETCH_DEPTH, FetchParams, NO_ROW};
+use crate::params::{Axis, BLOCK_THREADS, FETCH_DEPTH, FETCH_LEAD, FetchParams, NO_ROW};
 use crate::unroll::unrolled;
 
 const WORD_BYTES: u64 = size_of::<Quad>() as u64;
@@ -28,6 +28,8 @@ struct Slot {
     skip: u64,
     /// Where the run starts in the output.
     out: u64,
+    /// Whether the run is read from the output, and not from the table.
+    is_copy: bool,
 }
 
 /// Moves every tile of slots that falls to this block.
@@ -38,17 +40,17 @@ struct Slot {
 #[inline(always)]
 pub(crate) unsafe fn fetch(params: Params<FetchParams>, _: Shared) {
     const TILE: u64 = FETCH_DEPTH as u64 * BLOCK_THREADS as u64;
-    // SAFETY: the word is there unless its address is 0.
-    if params.is_needed != 0 && unsafe { u32::load(params.is_needed) } == 0 {
+    // SAFETY: `mark_leaders` has run.
+    if params.is_early != 0 && unsafe { u32::load(params.any_leader) } == 0 {
         return;
     }
     let mut first = u64::from(arch::block_id()) * TILE + u64::from(arch::thread_id());
-    while first < params.total_slots {
+    while first < FETCH_LEAD + params.total_slots {
         let (mut slots, mut words) = ([None; FETCH_DEPTH], [Quad::zeroed(); FETCH_DEPTH]);
         // SAFETY: only slots that exist are located, and only located ones are moved.
         unsafe {
             unrolled!(step in FETCH_DEPTH => {
-                let number = first + step as u64 * u64::from(BLOCK_THREADS);
+                let number = (first + step as u64 * u64::from(BLOCK_THREADS)).wrapping_sub(FETCH_LEAD);
                 if number < params.total_slots {
                     slots[step] = Slot::locate(&params, number);
                 }
@@ -87,16 +89,25 @@ impl Slot {
             out = offset(out, coordinate, axis.out_stride);
         }
         // SAFETY: what is left of the number is an entry.
-        let (pair, row) =
-            unsafe { (params.plan.pair(entry), u32::load(offset(params.rows, entry, 4))) };
-        let out = offset(out, pair.position().into(), params.out_stride);
-
-        let start = if row == NO_ROW { 0 } else { offset(table, row.into(), params.row_stride) };
+        let (pair, leader) =
+            unsafe { (params.plan.pair(entry), u32::load(offset(params.leaders, entry, 4))) };
+        let (has_row, is_leader) = (pair.key() != NO_ROW, leader == pair.position());
+        let is_wanted =
+            is_leader == (params.is_early != 0) && (has_row || params.zero_rowless != 0);
+        let is_copy = leader != NO_ROW && !is_leader;
+        let start = match (is_copy, has_row) {
+            (true, _) => offset(out, leader.into(), params.out_stride),
+            (_, true) => offset(table, pair.key().into(), params.row_stride),
+            _ => 0,
+        };
         let word = (start & params.window.wrapping_neg()) + slot * WORD_BYTES;
         let touches = word + WORD_BYTES > start && word < start + params.run_bytes;
-        let wanted = row != NO_ROW || (pair.key() == NO_ROW && params.zero_rowless != 0);
-        let (word, skip) = (if row == NO_ROW { 0 } else { word }, word.wrapping_sub(start));
-        (touches && wanted).then_some(Self { word, skip, out })
+        (touches && is_wanted).then_some(Self {
+            word: if has_row { word } else { 0 },
+            skip: word.wrapping_sub(start),
+            out: offset(out, pair.position().into(), params.out_stride),
+            is_copy,
+        })
     }
 
     /// # Safety
@@ -108,8 +119,9 @@ impl Slot {
             return Quad::zeroed();
         }
         let start = self.word.wrapping_sub(self.skip);
+        // The output's other rows may be unwritten, or being written.
         let [lowest, end] =
-            if params.span[1] == 0 { [start, start + params.run_bytes] } else { params.span };
+            if self.is_copy { [start, start + params.run_bytes] } else { params.span };
         if self.word >= lowest && self.word + WORD_BYTES <= end {
             // SAFETY: the word lies within those bounds.
             return unsafe { Quad::load(self.word) };

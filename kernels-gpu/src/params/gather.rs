@@ -246,7 +246,11 @@ const _: () = assert!(size_of::<CatParams>() <= MAX_PARAMS_BYTES);
 /// The 16-byte words that each thread of `fetch_rows` has in flight.
 pub const FETCH_DEPTH: usize = 4;
 
-/// Parameters of `fetch_rows`: `out[position(j)] = table[rows[j]]` for each sorted entry `j`.
+/// The threads of `fetch_rows` before the one with slot 0. Rows that would end with a warp then end
+/// within one, and the line that two neighbours share is one request: `host/400B` gains 2 to 3%.
+pub const FETCH_LEAD: u64 = 16;
+
+/// Parameters of `fetch_rows`: `out[position(j)] = table[key(j)]` for each sorted entry `j`.
 ///
 /// A run is read as the aligned 16-byte words that it touches. Each run has as many *slots* as
 /// there can be such words from the start of its first window to the end of its last.
@@ -269,18 +273,19 @@ pub struct FetchParams {
     pub blocks: u32,
     /// How many of `axes` are in use.
     pub rank: u32,
+    /// 1 for the launch that moves the leaders, 0 for the one that moves all other entries.
+    pub is_early: u64,
     /// The plan.
     pub plan: PlanAddresses,
-    /// A `u32` for each sorted entry: a row of the table, or `NO_ROW` to move nothing.
-    pub rows: u64,
-    /// Unless 0, a `u32` that is 0 if there is nothing to move.
-    pub is_needed: u64,
+    /// See [`PlanParams::leaders`](super::PlanParams::leaders).
+    pub leaders: u64,
+    /// A `u32` that is 0 if there is no leader.
+    pub any_leader: u64,
     /// The table's first element.
     pub table: u64,
     /// From one table row to the next.
     pub row_stride: i64,
-    /// The table's lowest byte, and the one past its highest. Nothing beyond them is read. With
-    /// zeros, nothing beyond each run is, as other rows may be unwritten or being written.
+    /// The table's lowest byte, and the one past its highest. Nothing beyond them is read.
     pub span: [u64; 2],
     /// The output's first element.
     pub out: u64,

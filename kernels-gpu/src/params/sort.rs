@@ -131,13 +131,11 @@ pub struct PlanParams {
     /// Where `unique_fill` writes how often each key occurs, as `i64`. `group_sizes` writes a `u32`
     /// there instead, at the key's own place.
     pub counts: u64,
-    /// A `u32` for each sorted entry, where `mark_firsts` writes its row if it is the first of its
-    /// group, and else [`NO_ROW`].
-    pub firsts: u64,
-    /// Likewise for the other entries of a group, with the position of its first for a row.
-    pub repeats: u64,
-    /// A `u32` that `mark_firsts` sets to 1 if there are such entries.
-    pub any_repeat: u64,
+    /// A `u32` for each sorted entry, where `mark_leaders` writes the position of its group's first
+    /// entry, or [`NO_ROW`] if it is alone or has no row.
+    pub leaders: u64,
+    /// A `u32` that `mark_leaders` sets to 1 if some group has several entries.
+    pub any_leader: u64,
     /// Where the plan's bad index goes.
     pub reporter: Reporter,
 }

@@ -27,5 +27,5 @@ pub(crate) use pairs::Pair;
 pub(crate) use pass::pass;
 pub(crate) use rank::sort_shared_bytes;
 pub(crate) use readers::{
-    UNIQUE_SHARED_BYTES, firsts, group_sizes, repeat_error, unique_count, unique_fill, winners,
+    UNIQUE_SHARED_BYTES, group_sizes, leaders, repeat_error, unique_count, unique_fill, winners,
 };

@@ -33,23 +33,22 @@ pub(crate) unsafe fn winners(params: Params<PlanParams>, _: Shared) {
     }
 }
 
-/// Lists the first entry of each group with its row, and the others with the first's position.
+/// Gives each entry of a group of several the position of that group's first.
 #[inline(always)]
-pub(crate) unsafe fn firsts(params: Params<PlanParams>, _: Shared) {
+pub(crate) unsafe fn leaders(params: Params<PlanParams>, _: Shared) {
     let (at, plan) = (arch::global_thread(), &params.plan);
-    // SAFETY: the plan is built, and both lists are as long as it.
+    // SAFETY: the plan is built, and the list is as long as it.
     unsafe {
         params.reporter.admits(plan.verdict);
         if at < params.len {
             // Bad entries may split a group. The search still ends on the first entry of a part.
             let key = plan.pair(at).key();
-            let back = gallop(|back| key != NO_ROW && plan.has_key(at, at.wrapping_sub(back), key));
-            let (first, repeat) =
-                if back == 0 { (key, NO_ROW) } else { (NO_ROW, plan.pair(at - back).position()) };
-            first.store(offset(params.firsts, at, 4));
-            repeat.store(offset(params.repeats, at, 4));
-            if back == 1 {
-                1u32.store(params.any_repeat);
+            let shares_key = |other: u64| key != NO_ROW && plan.has_key(params.len, other, key);
+            let first = at - gallop(|back| shares_key(at.wrapping_sub(back)));
+            let leader = if shares_key(first + 1) { plan.pair(first).position() } else { NO_ROW };
+            leader.store(offset(params.leaders, at, 4));
+            if first == at && leader != NO_ROW {
+                1u32.store(params.any_leader);
             }
         }
     }
