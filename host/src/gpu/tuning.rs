@@ -124,10 +124,10 @@ pub(super) fn count_blocks(tiles: u32, target: &Target) -> u32 {
     (tiles / 4).clamp(target.multiprocessors, 4 * target.multiprocessors).min(tiles)
 }
 
-/// The fewest and the most lanes in a block of `leaves`. `add-exact/small`: 23 with at least 256 or
-/// 512, 25 with 1,024. `add-exact/zipf-f32`: 703 with at most 4,096, 679 with 8,192. `segment/one`:
-/// 466 with 8,192, 446 with 16,384.
-const LEAVES_TILE_LANES: [u64; 2] = [512, 16_384];
+/// The fewest and the most lanes in a block of `leaves`. `add-exact/small`: 18.4 with at least 256,
+/// 19 to 21 with 512 or 1,024. `add-exact/zipf-f32`: 703 with at most 4,096, 679 with 8,192.
+/// `segment/one`: 466 with 8,192, 446 with 16,384.
+const LEAVES_TILE_LANES: [u64; 2] = [256, 16_384];
 
 /// Between those, tiles shrink until each multiprocessor has this many, because their work is
 /// uneven. `conv/scatter-add`: 91 with 4, 81 with 16.
