@@ -2,7 +2,7 @@
 //!
 //! GPUs start blocks in order, but nothing promises that, and a tile that has not started may need
 //! the place of one that waits for it. So whoever has waited long counts that tile itself. Drawing
-//! tiles from an atomic ticket would avoid this, and cost `plan/16M` 4%.
+//! tiles from an atomic ticket would avoid this, and cost `plan/16M` 3%.
 
 use super::rank::Tile;
 use crate::arch;
