@@ -50,16 +50,19 @@ def _needs_grad(args: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in _tensors(args))
 
 
-def _without_tangents(name: str, function: Function) -> Function:
+def refuse_tangents(name: str, args: Sequence[Any]) -> None:
     """PyTorch would drop the tangents of a custom operator's inputs, and say nothing."""
+    if (
+        forward_ad._current_level >= 0
+        and torch._C._is_fwd_grad_enabled()
+        and any(tensor.is_floating_point() or tensor.is_complex() for tensor in _tensors(args))
+    ):
+        raise NotImplementedError(f"gatherix.{name} has no forward-mode derivative")
 
+
+def _without_tangents(name: str, function: Function) -> Function:
     def checked(*args: Any) -> Any:
-        if (
-            forward_ad._current_level >= 0
-            and torch._C._is_fwd_grad_enabled()
-            and any(tensor.is_floating_point() or tensor.is_complex() for tensor in _tensors(args))
-        ):
-            raise NotImplementedError(f"gatherix.{name} has no forward-mode derivative")
+        refuse_tangents(name, args)
         return function(*args)
 
     return checked

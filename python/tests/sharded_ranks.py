@@ -6,6 +6,7 @@ import os
 import sys
 import time
 import traceback
+from contextlib import nullcontext
 from unittest import mock
 
 import pytest
@@ -206,6 +207,40 @@ def ranks_that_are_out_of_step_raise(rank):
         with pytest.raises(RuntimeError, match="rank 1 selected these rows with gradients turned"):
             rows.sum().backward()
     rank.check_works(tables[1], whole)
+
+
+@scenario
+def a_kept_graph_runs_backward_twice_whatever_becomes_of_the_index(rank):
+    indices, shard = rank.indices(), rank.shard(rank.whole(3)).requires_grad_()
+    uses = torch.bincount(torch.cat(indices), minlength=rank.rows)
+    total = ShardedTable(shard).select(indices[rank.own]).sum()
+    indices[rank.own].zero_()
+    total.backward(retain_graph=True)
+    total.backward()
+    assert torch.equal(shard.grad, 2.0 * rank.shard(uses)[:, None].expand(-1, 3))
+
+
+@scenario
+def a_double_backward_is_refused(rank):
+    whole = rank.whole(3)
+    table = ShardedTable(rank.shard(whole).requires_grad_())
+    loss = table.select(rank.indices()[rank.own]).square().sum()
+    (grad,) = torch.autograd.grad(loss, table.local_rows, create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        grad.sum().backward()
+    rank.check_works(table, whole)
+
+
+@scenario
+def forward_mode_on_one_rank_raises_on_every_rank(rank):
+    whole = rank.whole(3)
+    table = ShardedTable(rank.shard(whole))
+    with (
+        torch.autograd.forward_ad.dual_level() if rank.own == rank.last else nullcontext(),
+        pytest.raises(NotImplementedError, match=f"on rank {rank.last}: .* forward-mode"),
+    ):
+        table.select(torch.tensor([0]))
+    rank.check_works(table, whole)
 
 
 @scenario

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 #: The errors that keep their class on the way to other ranks.
-_CLASSES = (IndexError, TypeError, ValueError, MemoryError, RuntimeError)
+_CLASSES = (IndexError, TypeError, ValueError, MemoryError, NotImplementedError, RuntimeError)
 
 #: Each meeting is known by the number that the group's first rank drew from here.
 _NUMBERS = itertools.count(1)

@@ -11,6 +11,7 @@ from .._arguments import Bounds, axis_of, count_of
 from .._errors import synchronize
 from .._gathers import index_select
 from .._host_table import HostTable
+from .._operator import refuse_tangents
 from .._plan import IndexPlan, distinct, resolve
 from ._ranks import Ranks
 
@@ -158,6 +159,7 @@ class ShardedTable:
         """All that can go wrong on one rank alone, before any row has travelled."""
         if (now := _outline_of(self._local_rows)) != self._outline:
             raise ValueError(f"the shard has changed from {self._outline} to {now}")
+        refuse_tangents("distributed", [torch.empty(0, dtype=self.dtype)])
         if self._local_rows.device.type == "cuda":
             with torch.cuda.device(self._local_rows.device):
                 synchronize()
