@@ -7,7 +7,9 @@ use core::mem::offset_of;
 use crate::arch::{self, Params, Shared, Word};
 use crate::block::offset;
 use crate::lookup::{Checked, Found, Row};
-use crate::params::{BLOCK_THREADS, ErrorRecord, LOCATE_ITEMS, LocateAxis, LocateParams, Located};
+use crate::params::{
+    BLOCK_THREADS, ErrorRecord, IndexList, LOCATE_ITEMS, LocateAxis, LocateParams, Located,
+};
 use crate::unroll::unrolled;
 
 const NONE: i64 = -1;
@@ -41,24 +43,30 @@ impl Located {
 struct Index<'a>(&'a Params<'a, LocateParams>);
 
 impl Index<'_> {
-    /// The entry at `position`, and the rows that its coordinates add.
+    /// The entries at `positions`, all in flight at once, and the rows that their coordinates add.
     ///
     /// # Safety
     ///
-    /// The position must be within the index.
+    /// The positions must be within the index.
     #[inline(always)]
-    unsafe fn read(&self, mut position: u64) -> (i64, u64) {
-        let (mut index, mut rows) = (self.0.index, 0u64);
+    unsafe fn read<const ITEMS: usize>(
+        &self,
+        mut positions: [u64; ITEMS],
+    ) -> ([i64; ITEMS], [u64; ITEMS]) {
+        let (mut bytes, mut rows) = ([0; ITEMS], [0u64; ITEMS]);
         for number in 0..self.0.rank as u32 {
             // SAFETY: `number` is below the rank.
             let axis: LocateAxis = unsafe { self.0.item(number) };
-            let coordinate;
-            (position, coordinate) = axis.extent.div_rem(position);
-            index.address = offset(index.address, coordinate, axis.stride);
-            rows = rows.wrapping_add(coordinate.wrapping_mul(axis.step));
+            unrolled!(item in ITEMS => {
+                let coordinate;
+                (positions[item], coordinate) = axis.extent.div_rem(positions[item]);
+                bytes[item] = offset(bytes[item], coordinate, axis.stride);
+                rows[item] = rows[item].wrapping_add(coordinate.wrapping_mul(axis.step));
+            });
         }
+        let by_byte = IndexList { stride: 1, len: u64::MAX, ..self.0.index };
         // SAFETY: the coordinates are an entry's.
-        (unsafe { index.read(0) }, rows)
+        (unsafe { by_byte.read_many(|item| bytes[item]) }, rows)
     }
 }
 
@@ -71,7 +79,7 @@ impl Checked for Index<'_> {
     #[inline(always)]
     unsafe fn check(&self, position: u64) -> Found {
         // SAFETY: passed on to the caller.
-        let (value, _) = unsafe { self.read(position) };
+        let ([value], _) = unsafe { self.read([position]) };
         let (row, size) = (self.0.index.check_bounds(value), self.0.index.size);
         let [col_position, previous] = self.0.shape.0;
         Found { row, value, size, col_position, list: self.0.name, previous }
@@ -90,17 +98,15 @@ pub(crate) unsafe fn locate(params: Params<LocateParams>, _: Shared) {
     let position = |item: usize| {
         (block + item as u64) * u64::from(BLOCK_THREADS) + u64::from(arch::thread_id())
     };
-    let (mut entries, mut bad) = ([(0, 0); LOCATE_ITEMS], false);
+    let (mut positions, mut bad) = ([0; LOCATE_ITEMS], false);
+    unrolled!(item in LOCATE_ITEMS => { positions[item] = position(item).min(rows.len - 1); });
     // SAFETY: positions are clamped to the index, and every thread reaches the status.
     unsafe {
-        unrolled!(item in LOCATE_ITEMS => {
-            entries[item] = index.read(position(item).min(rows.len - 1));
-        });
+        let (values, own) = index.read(positions);
         unrolled!(item in LOCATE_ITEMS => {
             if position(item) < rows.len {
-                let (value, own) = entries[item];
-                let before = if params.adds == 0 { own as i64 } else { rows.get(position(item)) };
-                let chosen = params.index.check_bounds(value);
+                let before = if params.adds == 0 { own[item] as i64 } else { rows.get(position(item)) };
+                let chosen = params.index.check_bounds(values[item]);
                 bad |= chosen == Row::BAD;
                 let row = chosen.number().filter(|_| before != NONE).map_or(NONE, |number| {
                     before.wrapping_add(number.wrapping_mul(params.step) as i64)

@@ -23,7 +23,8 @@ use crate::{
     reduce::{
         Add, ELEMENT_WEIGHTS, ExactMean, Extreme, GRADIENT, JOIN_SHARED_BYTES, LEAVES_SHARED_BYTES,
         LogSumExp, Multiply, MultiplyScaled, OffsetsOnly, Parking, PlanOnly, PlanOrOffsets,
-        TABLES_SHARED_BYTES, VECTOR_WEIGHTS, WEIGHTED_SHARED_BYTES, join, leaves, scheduled,
+        TABLES_SHARED_BYTES, UPDATE_SHARED_BYTES, VECTOR_WEIGHTS, WEIGHTED_SHARED_BYTES, join,
+        leaves, scheduled,
     },
     sort::{
         COUNT_SHARED_BYTES, EXPAND_SHARED_BYTES, SCHEDULE_SHARED_BYTES, UNIQUE_SHARED_BYTES,
@@ -157,7 +158,7 @@ catalog! {
     bag_dots<NumberKind, TablesParams> for floats => tables::bag_dots::<T>;
     pool_tables<NumberKind, TablesParams> for floats float_vectors, shared = TABLES_SHARED_BYTES,
         resident = if VECTOR_BYTES == 16 { 4 } else { 2 } => reduce::tables::<T, W, false>;
-    update_tables<NumberKind, TablesParams> for floats float_vectors, shared = TABLES_SHARED_BYTES,
+    update_tables<NumberKind, TablesParams> for floats float_vectors, shared = UPDATE_SHARED_BYTES,
         resident = match (ELEMENT_BYTES, VECTOR_BYTES) { (4, 16) => 4, (_, 16) => 3, _ => 2 }
         => reduce::tables::<T, W, true>;
     join_parking<NumberKind, ReduceParams> for full_floats, shared = JOIN_SHARED_BYTES, resident = 3

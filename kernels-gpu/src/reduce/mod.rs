@@ -50,7 +50,7 @@ pub(crate) use leaves::leaves;
 pub(crate) use scheduled::{ELEMENT_WEIGHTS, GRADIENT, VECTOR_WEIGHTS, scheduled};
 pub(crate) use small::add_small;
 pub(crate) use state::State;
-pub(crate) use tables::{TABLES_SHARED_BYTES, tables};
+pub(crate) use tables::{TABLES_SHARED_BYTES, UPDATE_SHARED_BYTES, tables};
 pub(crate) use tile::{LEAVES_SHARED_BYTES, Leaf, WEIGHTED_SHARED_BYTES};
 pub(crate) use wide_rows::wide_rows;
 

@@ -27,6 +27,9 @@ use crate::unroll::unrolled;
 pub(crate) const TABLES_SHARED_BYTES: usize = WEIGHTED_SHARED_BYTES.next_multiple_of(16)
     + (16 * TABLES_TILE + 8 * (TABLES_TILE + LEAF)) as usize;
 
+/// Those, and for each leaf its row's state.
+pub(crate) const UPDATE_SHARED_BYTES: usize = TABLES_SHARED_BYTES + 16 * TABLES_TILE as usize;
+
 /// Rows that a thread has in flight, as in `leaves`.
 const BATCH: usize = 4;
 
@@ -70,26 +73,34 @@ unsafe fn fold_tile<T: Number<Sum: Float>, const ALIGNED: bool, const UPDATES: b
             tile: &tile,
             targets,
             sources: targets.after(TABLES_TILE),
+            states: shared.after(TABLES_SHARED_BYTES as u32),
         };
         located.find_sources();
         arch::barrier();
-        located.find_targets();
+        located.find_targets::<T>();
         arch::barrier();
 
-        let (leaves, subgroups) = (tile.leaves(), BLOCK_THREADS >> params.subgroup_bits);
-        let (mut first, step) = (0, UPDATES.then(|| Step::new(params)));
-        while first < leaves {
-            let listed = first + (arch::thread_id() >> params.subgroup_bits);
-            if params.reduce.lookahead != 0 && listed + params.reduce.lookahead < leaves {
-                located.group::<ALIGNED>(listed + params.reduce.lookahead).prefetch::<T>();
-            }
-            let group = located.group::<ALIGNED>(listed.min(leaves - 1));
-            match step {
-                Some(step) => group.update::<T>(step, listed < leaves),
-                None if listed < leaves => group.pool::<T>(),
-                None => {}
-            }
-            first += subgroups;
+        if !UPDATES {
+            return located.for_each_leaf::<T, ALIGNED>(
+                #[inline(always)]
+                |group, exists| {
+                    if exists {
+                        group.pool::<T>()
+                    }
+                },
+            );
+        }
+        let step = Step::new(params);
+        if ALIGNED && params.chunks == 1 && !params.rule.has_element_states() {
+            located.for_each_leaf::<T, ALIGNED>(
+                #[inline(always)]
+                |group, exists| group.update_short_row::<T>(step, exists),
+            );
+        } else {
+            located.for_each_leaf::<T, ALIGNED>(
+                #[inline(always)]
+                |group, exists| group.update::<T>(step, exists),
+            );
         }
     }
 }
@@ -135,6 +146,9 @@ struct Located<'a, const UPDATES: bool> {
     targets: Shared<Quad>,
     /// For each staged entry, the address of its source row.
     sources: Shared<u64>,
+    /// Under row-wise Adagrad, for each leaf that is a whole group the address and the bits of its
+    /// row's state.
+    states: Shared<Quad>,
 }
 
 /// Each method needs the list to be complete, and a barrier after the method before it.
@@ -188,7 +202,7 @@ impl<'a, const UPDATES: bool> Located<'a, UPDATES> {
     }
 
     #[inline(always)]
-    unsafe fn find_targets(self) {
+    unsafe fn find_targets<T: Number>(self) {
         let (params, mut listed) = (self.params, arch::thread_id());
         // SAFETY: the leaf is listed, and it and its first entry are this thread's.
         unsafe {
@@ -203,9 +217,10 @@ impl<'a, const UPDATES: bool> Located<'a, UPDATES> {
                 );
                 self.tile.keys.set(leaf.start(), row);
                 self.tile.rows.set(leaf.start(), number);
-                if UPDATES && params.rule == Rule::ROW_WISE_ADAGRAD && params.reduce.lookahead != 0
-                {
-                    arch::prefetch(table.array(1).at(row, 0));
+                if UPDATES && params.rule == Rule::ROW_WISE_ADAGRAD {
+                    let address = table.array(1).at(row, 0);
+                    let state = if leaf.is_only() { T::Sum::read(address) } else { T::Sum::ZERO };
+                    self.states.set(listed, Quad::of_halves(address, T::Sum::narrow(state)));
                 }
                 listed += BLOCK_THREADS;
             }
@@ -215,15 +230,39 @@ impl<'a, const UPDATES: bool> Located<'a, UPDATES> {
     #[inline(always)]
     unsafe fn group<const ALIGNED: bool>(self, listed: u32) -> Group<'a, ALIGNED, UPDATES> {
         // SAFETY: passed on to the caller.
-        let Quad(low, high, width, leaf) = unsafe { self.targets.get(listed) };
-        let Self { params, tile, sources, .. } = self;
+        let words @ Quad(_, _, width, leaf) = unsafe { self.targets.get(listed) };
+        let Self { params, tile, sources, states, .. } = self;
         Group {
             params,
             tile,
             sources,
+            state: states.after(listed),
             leaf: Leaf(leaf),
-            target: u64::from(high) << 32 | u64::from(low),
+            target: words.halves().0,
             width,
+        }
+    }
+
+    /// Gives each subgroup a leaf in each turn. One beyond the list's end gets the last leaf, and
+    /// is told that it does not exist.
+    #[inline(always)]
+    unsafe fn for_each_leaf<T: Number, const ALIGNED: bool>(
+        self,
+        take: impl Fn(Group<'a, ALIGNED, UPDATES>, bool),
+    ) {
+        let (params, lookahead) = (self.params, self.params.reduce.lookahead);
+        let (own, mut first) = (arch::thread_id() >> params.subgroup_bits, 0);
+        // SAFETY: only listed leaves are taken.
+        unsafe {
+            let leaves = self.tile.leaves();
+            while first < leaves {
+                let listed = first + own;
+                if lookahead != 0 && listed + lookahead < leaves {
+                    self.group::<ALIGNED>(listed + lookahead).prefetch::<T>();
+                }
+                take(self.group(listed.min(leaves - 1)), listed < leaves);
+                first += BLOCK_THREADS >> params.subgroup_bits;
+            }
         }
     }
 }
@@ -234,6 +273,7 @@ struct Group<'a, const ALIGNED: bool, const UPDATES: bool> {
     params: &'a TablesParams,
     tile: &'a Tile<'a>,
     sources: Shared<u64>,
+    state: Shared<Quad>,
     leaf: Leaf,
     target: u64,
     width: u32,
@@ -316,16 +356,27 @@ impl<const ALIGNED: bool, const UPDATES: bool> Group<'_, ALIGNED, UPDATES> {
             if self.leaf.len() == 0 {
                 return vector.load_wide::<T>(self.params.parked, self.group_start() / LEAF);
             }
+            let load = |at: u32| vector.load::<T>(self.source(at), 0);
+            // Most rows of a large table are used once, and a division dwarfs the wait for a load.
+            let divides = self.params.reduce.transform.kind == TransformKind::DIVIDE_BY_COUNT;
+            while UPDATES && (divides || self.leaf.len() == 1) && next < end {
+                let mut values = T::unpack_all(load(next));
+                if divides {
+                    divide::<T>(&mut values, self.tile.edge_values.get(next) as u32);
+                }
+                self.add::<T>(&mut sums, next, values);
+                next += 1;
+            }
             while next < end {
                 let mut words = [Quad::zeroed(); BATCH];
                 unrolled!(step in BATCH => {
                     if next + (step as u32) < end {
-                        words[step] = vector.load::<T>(self.source(next + step as u32), 0);
+                        words[step] = load(next + step as u32);
                     }
                 });
                 unrolled!(step in BATCH => {
                     if next + (step as u32) < end {
-                        self.add::<T>(&mut sums, next + step as u32, words[step]);
+                        self.add::<T>(&mut sums, next + step as u32, T::unpack_all(words[step]));
                     }
                 });
                 next += BATCH as u32;
@@ -334,17 +385,13 @@ impl<const ALIGNED: bool, const UPDATES: bool> Group<'_, ALIGNED, UPDATES> {
         sums
     }
 
-    /// Adds `word`, which is a vector of the row of the entry `at`, to `sums`.
+    /// Adds `values`, which are a vector of the row of the entry `at`, to `sums`.
     #[inline(always)]
-    unsafe fn add<T: Number>(self, sums: &mut [T::Sum; 8], at: u32, word: Quad) {
-        let (kind, mut values) = (self.params.reduce.transform.kind, T::unpack_all(word));
-        // SAFETY: the entry is staged.
-        let edge_value = || unsafe { self.tile.edge_values.get(at) };
-        if kind == TransformKind::WEIGHT {
-            let weight = T::Sum::widen(edge_value());
+    unsafe fn add<T: Number>(self, sums: &mut [T::Sum; 8], at: u32, mut values: [T::Sum; 8]) {
+        if self.params.reduce.transform.kind == TransformKind::WEIGHT {
+            // SAFETY: the entry is staged.
+            let weight = T::Sum::widen(unsafe { self.tile.edge_values.get(at) });
             unrolled!(at in Quad::BYTES / T::Word::BYTES => { values[at] = weight.times(values[at]); });
-        } else if UPDATES && kind == TransformKind::DIVIDE_BY_COUNT {
-            divide::<T>(&mut values, edge_value() as u32);
         }
         unrolled!(at in Quad::BYTES / T::Word::BYTES => { sums[at] = sums[at].plus(values[at]); });
     }
@@ -397,6 +444,40 @@ impl<const ALIGNED: bool, const UPDATES: bool> Group<'_, ALIGNED, UPDATES> {
         }
     }
 
+    /// Row-wise Adagrad's step for this row. All threads of the warp must make this call.
+    #[inline(always)]
+    unsafe fn row_wise<S: Float>(self, step: Step<S>, squares: S, is_whole: bool) -> Step<S> {
+        // SAFETY: the state is staged, and the row is this subgroup's alone.
+        unsafe {
+            let (address, old) = self.state.get(0).halves();
+            let state = (is_whole && self.params.lane() == 0).then_some(address);
+            step.for_row(squares, self.width, S::widen(old), state)
+        }
+    }
+
+    /// [`update`](Self::update) in half the instructions, for a row of one chunk whose elements
+    /// have no state.
+    #[inline(always)]
+    unsafe fn update_short_row<T: Number<Sum: Float>>(self, mut step: Step<T::Sum>, exists: bool) {
+        let (vector, is_whole) = (self.vector::<T>(0), exists && self.leaf.is_only());
+        let (has_terms, writes) = (exists && vector.left > 0, is_whole && vector.left > 0);
+        // SAFETY: the row is this subgroup's alone, and the rule is the same for the whole launch.
+        unsafe {
+            let old = if writes { vector.load::<T>(self.target(), 0) } else { Quad::zeroed() };
+            let sums = if has_terms { self.sum::<T>(vector) } else { [T::Sum::ZERO; 8] };
+            if exists && !is_whole {
+                self.keep::<T>(0, &sums);
+            }
+            if self.params.rule == Rule::ROW_WISE_ADAGRAD {
+                step = self.row_wise(step, Step::squares::<T, ALIGNED>(vector, &sums), is_whole);
+            }
+            if writes {
+                let values = step.moved::<T>((self.table().1, vector.column), old, &sums);
+                vector.store::<T>(self.target(), 0, &values);
+            }
+        }
+    }
+
     /// All threads of the warp must make this call. Row-wise Adagrad can write no chunk before it
     /// has seen them all, so it then sums all but the last again.
     #[inline(always)]
@@ -408,9 +489,6 @@ impl<const ALIGNED: bool, const UPDATES: bool> Group<'_, ALIGNED, UPDATES> {
         // launch.
         unsafe {
             let ((table, row), mut squares) = (self.table(), T::Sum::ZERO);
-            let keeps_state = is_row_wise && is_whole && params.lane() == 0;
-            let state = keeps_state.then(|| table.array(1).at(row, 0));
-            let old_state = state.map_or(T::Sum::ZERO, |address| T::Sum::read(address));
             for turn in 0..params.chunks + first_write {
                 let is_first = turn < params.chunks;
                 let chunk = if is_first { turn } else { turn - params.chunks };
@@ -424,10 +502,11 @@ impl<const ALIGNED: bool, const UPDATES: bool> Group<'_, ALIGNED, UPDATES> {
                 }
                 squares = squares.plus(Step::squares::<T, ALIGNED>(vector, &sums));
                 if is_row_wise && turn == first_write {
-                    step = step.for_row(squares, self.width, old_state, state);
+                    step = self.row_wise(step, squares, is_whole);
                 }
                 if writes {
-                    let values = step.apply::<T, ALIGNED>((table, row, vector), old, &sums);
+                    let direction = step.direction::<T, ALIGNED>((table, row, vector), &sums);
+                    let values = step.moved::<T>((row, vector.column), old, &direction);
                     vector.store::<T>(self.target(), 0, &values);
                 }
             }

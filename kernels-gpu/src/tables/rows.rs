@@ -31,11 +31,10 @@ impl Table {
     #[inline(always)]
     pub(crate) unsafe fn array(self, number: usize) -> Matrix {
         let start = self.0 + (offset_of!(TableEntry, arrays) + number * size_of::<Matrix>()) as u64;
-        let join = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
         // SAFETY: passed on to the caller.
-        let (Quad(a, b, c, d), columns) = unsafe { (Quad::load(start), u64::load(start + 16)) };
-        let (stride, column_stride) = (join(c, d) as i64, columns as i64);
-        Matrix { address: join(a, b), stride, column_stride, padding: 0 }
+        let ((address, stride), columns) =
+            unsafe { (Quad::load(start).halves(), u64::load(start + 16)) };
+        Matrix { address, stride: stride as i64, column_stride: columns as i64, padding: 0 }
     }
 }
 

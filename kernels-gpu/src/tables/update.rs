@@ -73,55 +73,73 @@ impl<'a, S: Float> Step<'a, S> {
         pairwise::<T, Quad>(squares)
     }
 
-    /// Row-wise Adagrad: adds the mean of the subgroup's `squares` to the `old` state, which its
-    /// first thread has read at `state`. All threads of the warp must make this same call.
+    /// Row-wise Adagrad: adds the mean of the subgroup's `squares` to the `old` state, and has one
+    /// thread write that to `state`. All threads of the warp must make this same call.
     #[inline(always)]
     pub(crate) unsafe fn for_row(self, squares: S, width: u32, old: S, state: Option<u64>) -> Self {
         // SAFETY: passed on to the caller.
         unsafe {
             let total = old.add(subgroup_sum(squares, self.params.subgroup_bits).over(width));
             state.inspect(|address| State::store(total, *address));
-            let total = total.shuffled(arch::thread_id() - self.params.lane());
             Self { rate: self.rate.div(total.sqrt().add(self.eps())), ..self }
         }
     }
 
-    /// Writes one vector of the row's state, and returns what its `old` value becomes.
+    /// Writes one vector of the state that each element has, if any, and returns the direction in
+    /// which the row's vector is to move.
     #[inline(always)]
-    pub(crate) unsafe fn apply<T: Number<Sum = S>, const ALIGNED: bool>(
+    pub(crate) unsafe fn direction<T: Number<Sum = S>, const ALIGNED: bool>(
         self,
         (table, row, vector): (Table, u32, Vector<ALIGNED>),
-        old: Quad,
         grad: &[S; 8],
     ) -> [S; 8] {
-        let (rule, mut values, mut change) = (self.params.rule, T::unpack_all(old), *grad);
+        let (rule, mut change) = (self.params.rule, *grad);
         let toward = |old: S, new: S, beta: usize| {
             old.add(new.sub(old).mul(S::widen(self.params.constants[beta])))
         };
+        if !rule.has_element_states() {
+            return change;
+        }
         // SAFETY: passed on to the caller.
         unsafe {
-            if rule == Rule::ADAGRAD || rule == Rule::ADAM {
-                let mut squares = vector.load_wide::<T>(table.array(1), row);
-                if rule == Rule::ADAM {
-                    change = vector.load_wide::<T>(table.array(2), row);
-                    unrolled!(at in Quad::BYTES / T::Word::BYTES => { change[at] = toward(change[at], grad[at], 0); });
-                    vector.store_wide::<T>(table.array(2), row, &change);
-                }
-                unrolled!(at in Quad::BYTES / T::Word::BYTES => {
-                    let square = grad[at].mul(grad[at]);
-                    squares[at] = if rule == Rule::ADAM { toward(squares[at], square, 1) } else { squares[at].add(square) };
-                    change[at] = change[at].div(squares[at].sqrt().add(self.eps()));
-                });
-                vector.store_wide::<T>(table.array(1), row, &squares);
+            let mut squares = vector.load_wide::<T>(table.array(1), row);
+            if rule == Rule::ADAM {
+                change = vector.load_wide::<T>(table.array(2), row);
+                unrolled!(at in Quad::BYTES / T::Word::BYTES => { change[at] = toward(change[at], grad[at], 0); });
+                vector.store_wide::<T>(table.array(2), row, &change);
             }
             unrolled!(at in Quad::BYTES / T::Word::BYTES => {
-                values[at] = values[at].sub(self.rate.mul(change[at]));
-                if T::DROPS > 0 {
-                    let noise = noise(self.number, row, vector.column + at as u32);
-                    values[at] = stochastic(values[at], T::DROPS, noise);
-                }
+                let square = grad[at].mul(grad[at]);
+                squares[at] = if rule == Rule::ADAM { toward(squares[at], square, 1) } else { squares[at].add(square) };
+                change[at] = change[at].div(squares[at].sqrt().add(self.eps()));
             });
+            vector.store_wide::<T>(table.array(1), row, &squares);
         }
+        change
+    }
+
+    /// What the `old` vector at this row and column becomes.
+    #[inline(always)]
+    pub(crate) fn moved<T: Number<Sum = S>>(
+        self,
+        (row, column): (u32, u32),
+        old: Quad,
+        direction: &[S; 8],
+    ) -> [S; 8] {
+        let mut values = T::unpack_all(old);
+        unrolled!(at in Quad::BYTES / T::Word::BYTES => {
+            values[at] = values[at].sub(self.rate.mul(direction[at]));
+            if T::DROPS > 0 {
+                values[at] = stochastic(values[at], T::DROPS, noise(self.number, row, column + at as u32));
+            }
+        });
         values
+    }
+}
+
+impl Rule {
+    #[inline(always)]
+    pub(crate) fn has_element_states(self) -> bool {
+        self == Self::ADAGRAD || self == Self::ADAM
     }
 }
