@@ -137,6 +137,30 @@ def test_no_row_is_stored_for_an_edge_and_plans_are_shared(rand, edges, caplog):
     assert {it.rpartition(": ")[2] for it in caplog.messages} == {"spmm", "sddmm"}
 
 
+@pytest.mark.parametrize("keepdim", [False, True])
+def test_a_sum_over_many_edges_is_split_and_compiled_once(keepdim, rand, device, caplog):
+    def scores(x, vector, index):
+        return (x[index].tanh() * vector).sum([0, 2], keepdim)
+
+    counter = torch._dynamo.utils.counters["stats"]
+    compiled, before = torch.compile(scores, backend="gatherix", dynamic=True), None
+    with (
+        torch._inductor.config.patch(force_disable_caches=True),
+        caplog.at_level(logging.INFO, "gatherix.compile"),
+    ):
+        for edges in (20_001, 20_480, 30_000):
+            learners = rand(NODES, 2, WIDTH), rand(2, WIDTH)
+            index = torch.randint(NODES, (edges,), device=device)
+            ours, theirs = (it(*learners, index) for it in (compiled, scores))
+            torch.testing.assert_close(ours, theirs)
+            torch.testing.assert_close(
+                *(torch.autograd.grad(it.sin().sum(), learners) for it in (ours, theirs))
+            )
+            before = before or counter["unique_graphs"]
+    assert counter["unique_graphs"] == before
+    assert sum(it.endswith("summed in two steps") for it in caplog.messages) == 2
+
+
 def mlp(width=WIDTH):
     return torch.nn.Linear(width, WIDTH)
 

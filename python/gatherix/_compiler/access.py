@@ -171,3 +171,17 @@ def factors_of(node: Any) -> list[Any]:
 def is_zeros(node: Any) -> bool:
     node = unwrapped(node)
     return calls(node, aten.full.default) and node.args[1] == 0
+
+
+def reads_rows(node: Node) -> bool:
+    """Whether gathered rows are among the elements of which this is an elementwise function."""
+    pending, seen = [node], {node}
+    while pending:
+        each = unwrapped(pending.pop())
+        if rows_behind(each):
+            return True
+        if torch.Tag.pointwise in getattr(each.target, "tags", ()):
+            inputs = [it for it in each.all_input_nodes if it not in seen]
+            pending += inputs
+            seen.update(inputs)
+    return False

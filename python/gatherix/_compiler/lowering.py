@@ -24,6 +24,9 @@ from .._selection import Selection, corner, fold_rows
 
 _NAME = "compiled code"
 
+#: The edges in a part of `sum_in_parts`.
+SUM_PART = 128
+
 #: An edge list, and a tensor as long as each of its ends has nodes.
 Edges = Sequence[Tensor]
 
@@ -105,6 +108,16 @@ def sddmm(
     ends = end(edges, not b_is_second), end(edges, b_is_second, plan)
     dots = Sddmm(_NAME, cast(a, common), cast(b, common), 0, *ends, kept, wide=dtype != common)()
     return cast(dots, dtype)[(..., *[None] * (rank - kept))]
+
+
+def sum_in_parts(terms: Tensor, dims: Sequence[int], rank: int, dtype: torch.dtype) -> Tensor:
+    """The sums over `dims`, of which the first is 0, in a result of this `rank`."""
+    # Never a single part, for which a dynamic shape would be compiled again.
+    parts = terms.shape[0] // SUM_PART + 2
+    padding = [0] * (2 * terms.dim() - 1) + [parts * SUM_PART - terms.shape[0]]
+    padded = torch.constant_pad_nd(terms, padding).view(parts, SUM_PART, *terms.shape[1:])
+    partial = padded.sum([it + 1 for it in dims], rank == terms.dim(), dtype=accumulator(dtype))
+    return cast(partial.sum(0), dtype)
 
 
 def _in_numbers(function: Any, target: Tensor, source: Tensor, fold: str) -> Tensor:

@@ -13,9 +13,10 @@ from typing import Any
 import torch
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
-from .._arguments import ERROR, FLOATS, MAX_RANK, NUMBERS
+from .._arguments import ERROR, FLOATS, MAX_RANK, NUMBERS, is_known
 from .._patch import bags
 from . import lowering
 from .access import (
@@ -25,6 +26,7 @@ from .access import (
     factors_of,
     gather_of,
     is_zeros,
+    reads_rows,
     rows_behind,
     scatter_of,
 )
@@ -83,6 +85,22 @@ def _end(whole: Node, rows: Rows) -> End:
     return rows.index, extent(whole, rows.dim), rows.policy
 
 
+def _split_sum(node: Node) -> str | None:
+    """Inductor leaves a sum over all edges to a few blocks, if its terms are gathered."""
+    terms: Any = node.args[0]
+    dims: Any = node.args[1]
+    shape = value(terms).shape
+    dims = sorted(it % len(shape) for it in dims or ()) if shape else []
+    if dims[:1] != [0] or len(dims) == len(shape) or not reads_rows(terms):
+        return None
+    if is_known(shape[0] < lowering.SUM_PART**2) or free_unbacked_symbols(shape[0]):
+        return None
+    replace(
+        node, emit(node, lowering.sum_in_parts, terms, dims, value(node).dim(), value(node).dtype)
+    )
+    return "summed in two steps"
+
+
 class _Rewrite:
     def __init__(self, graph: Graph, devices: frozenset[str]) -> None:
         self._graph, self._devices = graph, devices
@@ -133,7 +151,7 @@ class _Rewrite:
         if getattr(value(node), "dtype", None) not in FLOATS:
             return None
         if calls(node, aten.sum.dim_IntList):
-            return self._fuse_dots(node)
+            return self._fuse_dots(node) or _split_sum(node)
         scatter = scatter_of(node)
         if (
             scatter is None
