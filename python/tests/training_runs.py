@@ -69,10 +69,11 @@ def mixtral(edges):
 
 def pygs_layers(name):
     def build(edges):
-        from test_compile import LAYERS, WIDTH, Stack
+        from test_compile import LAYERS, WIDTH
 
-        model, x = Stack(LAYERS[name]), learner(NODES, WIDTH)
-        return lambda: model(x, edges), [x, *model.parameters()]
+        # Side by side: in a stack, so many neighbours would leave no gradient behind a `tanh`.
+        layers, x = nn.ModuleList(LAYERS[name]).to(edges.device), learner(NODES, WIDTH)
+        return lambda: sum(it(x, edges) for it in layers), [x, *layers.parameters()]
 
     return build
 
