@@ -389,3 +389,26 @@ def test_the_example_ends_with_the_same_weights_in_two_processes(device, run_pyt
     """
     first, second = (re.findall(r"weights (\w+)", run_python(program)) for _ in range(2))
     assert len(first) == 3 and first == second
+
+
+@pytest.mark.parametrize("name", ["gcn", "sage", "graph", "gat-options", "gatv2", "transformer"])
+def test_the_biases_of_many_nodes(name, rand, edges, monkeypatch):
+    monkeypatch.setattr("gatherix.pyg._bias._LEAST_ELEMENTS", 1)
+    x, calls = rand(NODES, WIDTH), []
+    theirs = LAYERS[name]().to(x)
+    fast = accelerate(copy.deepcopy(theirs))
+
+    def derivatives(model):
+        out, learners = model(x, edges).relu_(), [x, *model.parameters()]
+        first = torch.autograd.grad(out.sin().sum(), learners, create_graph=True)
+        return first, torch.autograd.grad(sum(it.square().sum() for it in first), learners)
+
+    torch.testing.assert_close(derivatives(fast), derivatives(theirs))
+    with torch.profiler.profile() as profile:
+        fast(x, edges)
+    assert "_Added" in {it.name for it in profile.events()}
+    for model in (fast, theirs):
+        for lin in (it for it in model.children() if isinstance(it, nn.Linear)):
+            lin.register_forward_hook(lambda lin, _, out: calls.append(lin) or 2 * out)
+    torch.testing.assert_close(derivatives(fast), derivatives(theirs))
+    assert calls

@@ -13,7 +13,6 @@ import torch_geometric
 from torch import Tensor
 from torch.nn.functional import dropout, leaky_relu, linear
 from torch_geometric import EdgeIndex
-from torch_geometric.nn import Linear
 from torch_geometric.typing import SparseTensor
 
 from .._arguments import accumulator, cast, widened
@@ -22,6 +21,7 @@ from .._edge_plan import EdgePlan, ends_of
 from .._messages import sddmm, spmm
 from .._primitives import Gather, Reduce, Softmax
 from .._reductions import index_reduce
+from ._bias import biased, is_plain, mapped
 from ._graph import (
     Graph,
     Unfused,
@@ -143,8 +143,7 @@ def _gat_graph(
 def _gat_result(
     layer: Any, out: Tensor, residual: Tensor | None, plan: EdgePlan, weights: Tensor | None
 ) -> Any:
-    for term in (residual, layer.bias):
-        out = out if term is None else out + term
+    out = biased(out if residual is None else out + residual, layer.bias)
     if weights is None:
         return out
     return out, compacted(plan, weights.to(out.dtype), is_reversed(layer))
@@ -158,8 +157,7 @@ def _scores(rows: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
 
 def _edge_scores(layer: Any, features: Tensor) -> Tensor:
     lin = layer.lin_edge
-    is_plain = type(lin) is Linear and not (lin._forward_hooks or lin._forward_pre_hooks)
-    if not is_plain or lin.bias is not None:
+    if not is_plain(lin) or lin.bias is not None:
         return _scores(lin(features), layer.att_edge)[0]
     # Two linear maps make one, whose result has no row for each edge.
     weight: Tensor = lin.weight.view(layer.heads, layer.out_channels, -1)
@@ -218,9 +216,9 @@ def gatv2(
     if edge_attr is not None and layer.lin_edge is None:
         raise Unfused("it got edge features, but has no edge_dim")
     residual = None if layer.res is None else layer.res(second)
-    source = _in_heads(layer, layer.lin_l(first))
+    source = _in_heads(layer, mapped(layer.lin_l, first))
     is_shared = layer.share_weights and isinstance(x, Tensor)
-    target = source if is_shared else _in_heads(layer, layer.lin_r(second))
+    target = source if is_shared else _in_heads(layer, mapped(layer.lin_r, second))
     plan, features = _gat_graph(layer, (source, target), edge_index, None, edge_attr)
     mask, slope, weights = _mask(layer, plan, source), layer.negative_slope, None
     if asks or features is not None:
@@ -249,8 +247,8 @@ def transformer(
     asks = isinstance(return_attention_weights, bool)
     if layer.lin_edge is None and (edge_attr is not None or _has_features(edge_index)):
         raise Unfused("it got edge features, but has no edge_dim")
-    query = _in_heads(layer, layer.lin_query(second))
-    key, value = (_in_heads(layer, lin(first)) for lin in (layer.lin_key, layer.lin_value))
+    query = _in_heads(layer, mapped(layer.lin_query, second))
+    key, value = (_in_heads(layer, mapped(lin, first)) for lin in (layer.lin_key, layer.lin_value))
     nodes = (first.shape[0], second.shape[0])
     size = sizes_of(edge_index, None, *(nodes[::-1] if is_reversed(layer) else nodes))
     graph = Graph.of(layer, edge_index, size)
@@ -274,7 +272,7 @@ def transformer(
     is_widened = value.is_cuda and torch.is_autocast_enabled("cuda")
     out = _joined(layer, out, accumulator(value.dtype) if is_widened else value.dtype)
     if layer.root_weight:
-        root = layer.lin_skip(second)
+        root = mapped(layer.lin_skip, second)
         if layer.lin_beta is None:
             out = out + root
         else:

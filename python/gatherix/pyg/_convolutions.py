@@ -12,6 +12,7 @@ from .._edge_plan import EdgePlan
 from .._messages import sddmm, spmm
 from .._reductions import index_reduce
 from .._scatters import index_copy_
+from ._bias import biased, mapped
 from ._graph import (
     Cached,
     Graph,
@@ -127,8 +128,7 @@ def gcn(layer: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = Non
     if not x.is_floating_point():
         raise Unfused("its features were not floats")
     edges = _cached_or_normalized(layer, x, edge_index, edge_weight, 2 if layer.improved else 1)
-    out = _aggregate(layer, layer.lin(x), *edges)
-    return out if layer.bias is None else out + layer.bias
+    return biased(_aggregate(layer, layer.lin(x), *edges), layer.bias)
 
 
 def sg(layer: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Any:
@@ -190,7 +190,7 @@ def sage(layer: Any, x: Any, edge_index: Any, size: Any = None) -> Tensor:
     first, root = _pair(layer, x, edge_index)
     if layer.project and hasattr(layer, "lin"):
         first = layer.lin(first).relu()
-    out: Tensor = layer.lin_l(_neighbours(layer, (first, root), edge_index, size, None, False))
+    out = mapped(layer.lin_l, _neighbours(layer, (first, root), edge_index, size, None, False))
     if layer.root_weight and root is not None:
         out = out + layer.lin_r(root)
     return normalize(out, dim=-1) if layer.normalize else out
@@ -200,7 +200,7 @@ def graph_conv(
     layer: Any, x: Any, edge_index: Any, edge_weight: Tensor | None = None, size: Any = None
 ) -> Any:
     pair = _pair(layer, x, edge_index, edge_weight)
-    out = layer.lin_rel(_neighbours(layer, pair, edge_index, size, edge_weight, True))
+    out = mapped(layer.lin_rel, _neighbours(layer, pair, edge_index, size, edge_weight, True))
     return out if pair[1] is None else out + layer.lin_root(pair[1])
 
 

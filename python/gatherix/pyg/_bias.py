@@ -1,0 +1,73 @@
+"""A layer's biases, whose gradients gatherix sums at the memory's speed.
+
+On an H100, PyTorch takes 160 µs to sum the 169,343 rows of `model/gcn`, and `segment_reduce` 40.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.nn.functional import linear
+from torch_geometric.nn import Linear
+
+from .._arguments import FLOATS
+from .._primitives import is_eager
+from .._reductions import segment_reduce
+
+#: With fewer elements, the host's time for another autograd node outweighs the gain.
+_LEAST_ELEMENTS = 1 << 23
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+class _Added(torch.autograd.Function):
+    """Gives a gradient to a `bias` that was added to the `rows` without one."""
+
+    repeats_its_index = True
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, bias: Tensor) -> Tensor:
+        ctx.mark_dirty(rows)
+        return rows
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        ends = torch.arange(0, len(grad) + 1, len(grad), device=grad.device)
+        return grad, segment_reduce(grad, ends, "sum").squeeze(0)
+
+
+def _pays(rows: Tensor, bias: Tensor | None) -> bool:
+    return (
+        is_eager()
+        and type(bias) is torch.nn.Parameter
+        and type(rows) is Tensor
+        and (rows.dim(), bias.dim()) == (2, 1)
+        and len(rows) * len(bias) >= _LEAST_ELEMENTS
+        and bias.requires_grad
+        and bias.dtype in FLOATS
+        and torch.is_grad_enabled()
+    )
+
+
+def is_plain(lin: Module) -> bool:
+    """Whether a call of the module is `linear`, and nothing more."""
+    is_hooked = any(
+        getattr(lin, it) or getattr(torch.nn.modules.module, f"_global{it}") for it in _HOOKS
+    )
+    return type(lin) is Linear and not is_hooked and "forward" not in vars(lin)
+
+
+def biased(rows: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return rows
+    if not _pays(rows, bias):
+        return rows + bias
+    return _Added.apply(rows + bias.detach(), bias)  # type: ignore[no-any-return]
+
+
+def mapped(lin: Any, rows: Tensor) -> Tensor:
+    """`lin(rows)`."""
+    if not (_pays(rows, getattr(lin, "bias", None)) and is_plain(lin)):
+        return lin(rows)  # type: ignore[no-any-return]
+    return _Added.apply(linear(rows, lin.weight, lin.bias.detach()), lin.bias)  # type: ignore[no-any-return]
