@@ -428,6 +428,11 @@ fn all_three_give_the_same_bits_at_every_boundary(on: &On) -> Result<()> {
     same_bits::<i32>(on, &short, 4)?;
     same_bits::<i64>(on, &short, 1)?;
     same_bits::<f64>(on, &short, 2)?;
+    // Rows without vectors, of which a thread takes several elements.
+    same_bits::<f16>(on, &short[..12], 67)?;
+    same_bits::<bf16>(on, &short[..12], 259)?;
+    same_bits::<f32>(on, &short[..12], 33)?;
+    same_bits::<f64>(on, &short[..12], 17)?;
     same_bits::<f32>(on, &[256 * LEAF, 0, 257 * LEAF + 1], 1)
 }
 

@@ -15,6 +15,7 @@ tests! {
         the_load_width_follows_row_size_and_alignment,
         sixty_four_sources_take_one_launch,
         hints_and_offsets_spare_the_sort,
+        a_thread_takes_several_elements_of_a_long_unaligned_row,
         an_operator_only_queues_its_work,
     ]
 }
@@ -98,6 +99,25 @@ fn hints_and_offsets_spare_the_sort(on: &On) -> Result<()> {
     assert_eq!(launched(on, call), two);
     let call = embedding_bag(on, &source, &index, &offsets, Reduction::Sum, BagOptions::new());
     assert_eq!(launched(on, call), two);
+    Ok(())
+}
+
+fn a_thread_takes_several_elements_of_a_long_unaligned_row(on: &On) -> Result<()> {
+    let (index, offsets) = (on.list(&[1, 0, 1]), on.list(&[0, 1, 3]));
+    let edges = EdgePlan::from_csr(on, &offsets, &index, 2, PlanOptions::new())?;
+    launched(on, Ok(()));
+    for (width, of_bags, of_graph) in [
+        (15, "sum_segments_f32", "spmm_general_f32"),
+        (17, "sum_segments_f32", "spmm_unaligned_f32"),
+        (33, "sum_unaligned_f32", "spmm_unaligned_f32"),
+        (36, "sum_segments_f32_16", "spmm_f32_16"),
+    ] {
+        let table = Tensor::<f32>::zeros(on, &[2, width])?;
+        let call = embedding_bag(on, &table, &index, &offsets, Reduction::Mean, BagOptions::new());
+        assert_eq!(launched(on, call)[0], of_bags);
+        let call = spmm(on, &table, &edges, Reduction::Mean, SpmmOptions::new());
+        assert_eq!(launched(on, call), [of_graph]);
+    }
     Ok(())
 }
 

@@ -2,11 +2,11 @@
 
 use gatherix_kernels::catalog::*;
 use gatherix_kernels::params::{
-    Divisor, LEAF, MAX_CHUNK_VECTORS, NumberKind, Operands, ReduceParams, SmallDivisor,
+    Divisor, LEAF, MAX_CHUNK_VECTORS, NumberKind, Operands, ReduceParams, SmallDivisor, Width,
 };
 
 use super::lists::lookup;
-use super::operands::{edge_transform, finishing, widest_kernel};
+use super::operands::{are_unaligned_rows, edge_transform, finishing, widest_kernel};
 use super::tuning::{self, Chunks};
 use crate::error::Result;
 use crate::problem::{Columns, Fold, Reduce};
@@ -31,6 +31,10 @@ fn kernels(reduce: &Reduce) -> ([&'static Family<NumberKind, ReduceParams>; 2], 
     }
 }
 
+fn is_plain_sum(reduce: &Reduce) -> bool {
+    matches!(reduce.fold, Fold::Sum(_) | Fold::Mean(_)) && reduce.edges.transform.is_none()
+}
+
 /// A fold whose kernels are chosen, and whose tiles are yet to be.
 pub(super) struct Folding {
     pub(super) params: ReduceParams,
@@ -51,7 +55,13 @@ impl Launcher<'_, '_> {
         mut params: ReduceParams,
     ) -> Result<Folding> {
         let (([leaves, joins], accumulators), len) = (kernels(reduce), reduce.edges.target.len());
-        let ((leaves, per_vector), row_len) = (widest_kernel(leaves, kind, columns), columns.len());
+        let ((mut leaves, per_vector), row_len) =
+            (widest_kernel(leaves, kind, columns), columns.len());
+        let mut per_thread = per_vector;
+        if is_plain_sum(reduce) && are_unaligned_rows(columns, kind, false) {
+            (leaves, per_thread) =
+                (SUM_UNALIGNED.of(kind), Width::WIDEST.bytes() as usize / kind.bytes());
+        }
         let row_bytes = row_len.saturating_mul(accumulators * kind.accumulator().bytes());
         params.partials = self.partials(len, row_bytes)?;
         params.len = len as u32;
@@ -67,8 +77,10 @@ impl Launcher<'_, '_> {
         if let Some(via) = reduce.edges.source.index() {
             params.via = lookup(via).index;
         }
-        let (chunks, by_element) =
-            (Chunks::of(row_len / per_vector, MAX_CHUNK_VECTORS), finishing(columns, 1, reduce));
+        let (chunks, by_element) = (
+            Chunks::of(row_len.div_ceil(per_thread), MAX_CHUNK_VECTORS),
+            finishing(columns, 1, reduce),
+        );
         // A result of accumulators needs no join of its own for each element type.
         let join = joins.of(if matches!(reduce.fold, Fold::LogSumExp { .. }) {
             kind.accumulator()

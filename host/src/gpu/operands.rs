@@ -6,6 +6,7 @@ use gatherix_kernels::params::{
     self, Divisor, EdgeTransform, NumberKind, Operands, Strides, TransformKind, Width,
 };
 
+use super::tuning;
 use crate::problem::{Columns, Factors, Reduce, Transform};
 use crate::runtime::Address;
 
@@ -27,6 +28,17 @@ pub(super) fn widest_kernel<P>(
 pub(super) fn widest_vector(columns: &Columns, unit: usize) -> Width {
     let of_source = vector_of(columns, unit, columns.source, |it| it.source);
     of_source.min(vector_of(columns, unit, columns.target, |it| it.target))
+}
+
+/// Whether the rows suit the kernels in which a thread takes a vector's worth of single elements.
+pub(super) fn are_unaligned_rows(columns: &Columns, kind: NumberKind, is_graph: bool) -> bool {
+    let unit = kind.bytes();
+    let strides = columns.axes[0].strides;
+    columns.axes.len() == 1
+        && [strides.source, strides.target, strides.weights] == [unit as i64, unit as i64, 0]
+        && kind.is_float()
+        && widest_vector(columns, unit) < Width::WIDEST
+        && tuning::wants_several_elements(columns.len() * unit, is_graph)
 }
 
 /// The same for the one operand that starts at `start`, and whose strides `own` picks.

@@ -13,8 +13,15 @@ use super::tuning;
 use crate::error::Result;
 use crate::problem::{Columns, Dots, IndexMap};
 use crate::recorder::Launcher;
+use crate::runtime::RawView;
 
 impl Launcher<'_, '_> {
+    /// Whether a graph's dot products of these `rows` are faster without its sort.
+    pub(crate) fn has_narrow_rows(rows: &RawView) -> bool {
+        let elements = rows.shape()[1..].iter().product::<usize>();
+        tuning::wants_given_order(elements.saturating_mul(rows.layout.element_bytes()))
+    }
+
     pub(crate) fn sddmm(&mut self, dots: &Dots) -> Result<()> {
         let &Dots { kind, len, ref maps, ref transform, ref columns, heads, .. } = dots;
         let (unit, is_wide) = (kind.bytes(), dots.is_wide && kind.accumulator() != kind);

@@ -1,20 +1,26 @@
 //! Launches a reduction over a graph's sorted edges, which writes every row of its output.
 
 use gatherix_kernels::catalog::{
-    Kernel, SPMM, SPMM_EXTREME, SPMM_FILTERS, SPMM_GENERAL, SPMM_WIDE,
+    Kernel, SPMM, SPMM_EXTREME, SPMM_FILTERS, SPMM_GENERAL, SPMM_UNALIGNED, SPMM_WIDE,
 };
 use gatherix_kernels::params::{
     LEAF, NumberKind, ReduceParams, ScheduledParams, TransformKind, WIDE_ROW_ITEMS, Width,
 };
 
 use super::graph::{schedule_of, slicing};
-use super::operands::{all_have_vectors, finishing, widest_vector};
+use super::operands::{all_have_vectors, are_unaligned_rows, finishing, widest_vector};
 use super::tuning;
 use crate::error::Result;
 use crate::problem::{Columns, Factors, Fold, Reduce};
 use crate::recorder::Launcher;
 use crate::runtime::RawView;
 use crate::tensor::Adjacency;
+
+/// Whether it is a sum or a mean, whose only transform may be weights.
+fn is_plain_sum(reduce: &Reduce) -> bool {
+    !matches!(reduce.fold, Fold::Extreme { .. })
+        && reduce.edges.transform.kind == TransformKind::NONE
+}
 
 /// The narrowest kernel that does the job, and the elements in each of its vectors.
 fn kernel(
@@ -25,7 +31,7 @@ fn kernel(
     let (transform, is_extreme) =
         (&reduce.edges.transform, matches!(reduce.fold, Fold::Extreme { .. }));
     let general = if is_extreme { SPMM_EXTREME } else { SPMM_GENERAL };
-    let is_plain_sum = !is_extreme && transform.kind == TransformKind::NONE;
+    let is_plain_sum = is_plain_sum(reduce);
     let family = match columns.weights {
         _ if widest_vector(columns, kind.bytes()) < Width::WIDEST => None,
         Some(_) if columns.axes[0].strides.weights != 0 => {
@@ -73,6 +79,9 @@ impl Launcher<'_, '_> {
             && Self::has_wide_rows(reduce, out)
         {
             (kernel, items) = (wide, WIDE_ROW_ITEMS);
+        } else if is_plain_sum(reduce) && are_unaligned_rows(&columns, kind, true) {
+            (kernel, items) =
+                (SPMM_UNALIGNED.of(kind), Width::WIDEST.bytes() as usize / kind.bytes());
         }
         // Each slice would fetch a sector of a head's weights anew: `message/heads` loses 19%.
         let (sources, has_heads) =

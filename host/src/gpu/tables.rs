@@ -119,7 +119,13 @@ impl<'a> Launcher<'_, 'a> {
         let (params, kind) = (self.list_bags(lookups, Keys::Bare)?, lookups.tables.kind);
         let is_wide = (out.layout.element_bytes() != kind.bytes()).into();
         let params = TablesParams { out: matrix(out), is_wide, ..params };
-        self.for_each_entry(BAG_DOTS.of(kind), params, lookups.tables.widest())
+        let subgroup_bits = subgroup_bits(lookups.tables.widest());
+        match blocks_for(u64::from(params.reduce.len) << subgroup_bits) {
+            0 => Ok(()),
+            blocks => {
+                self.launch(BAG_DOTS.of(kind), blocks, &TablesParams { subgroup_bits, ..params })
+            }
+        }
     }
 
     /// The pooled matrix of `lookups` is the one that is filled.
@@ -128,26 +134,17 @@ impl<'a> Launcher<'_, 'a> {
             (self.list_bags(lookups, Keys::ByRow)?, lookups.tables.kind.bytes());
         let bytes = if is_aligned(lookups) { VECTOR_BYTES } else { element_bytes };
         let (out, slots) = (matrix(&lookups.pooled), slots.address.bits());
-        let params =
-            TablesParams { out, slots, bytes: [element_bytes as u32, bytes as u32], ..params };
-        self.for_each_entry(
-            FETCH_BAGS.kernel(),
-            params,
-            lookups.tables.widest() * element_bytes / bytes,
-        )
-    }
-
-    fn for_each_entry(
-        &mut self,
-        kernel: Kernel<TablesParams>,
-        params: TablesParams,
-        items: usize,
-    ) -> Result<()> {
-        let subgroup_bits = subgroup_bits(items);
-        match blocks_for(u64::from(params.reduce.len) << subgroup_bits) {
-            0 => Ok(()),
-            blocks => self.launch(kernel, blocks, &TablesParams { subgroup_bits, ..params }),
-        }
+        let blocks =
+            blocks_for(params.reduce.len.into()).min(tuning::fetch_bags_blocks(self.device));
+        let params = TablesParams {
+            reduce: ReduceParams { blocks: blocks as u32, ..params.reduce },
+            out,
+            slots,
+            bytes: [element_bytes as u32, bytes as u32],
+            subgroup_bits: subgroup_bits(lookups.tables.widest() * element_bytes / bytes),
+            ..params
+        };
+        if blocks == 0 { Ok(()) } else { self.launch(FETCH_BAGS.kernel(), blocks, &params) }
     }
 
     /// The address of a temporary that holds `words`.

@@ -216,6 +216,12 @@ pub(super) fn fetch_blocks(device: &Properties) -> u64 {
     blocks(2, device)
 }
 
+/// The blocks that read many tables in host memory. More only crowd the translation of addresses:
+/// the lookup of `tables_in_host.py` takes 17,600 with 8, 12,900 with 33 and 16,700 with 132.
+pub(super) fn fetch_bags_blocks(device: &Properties) -> u64 {
+    blocks(1, device).div_ceil(3)
+}
+
 /// The blocks of `bin_rows`, each of which adds its counts to the bins'.
 pub(super) fn bin_blocks(device: &Properties) -> u64 {
     blocks(5, device)
@@ -233,6 +239,18 @@ pub(super) fn is_long_dot(elements: usize) -> bool {
 /// 1,042.
 pub(super) fn wants_wide_rows(vectors: usize, edges: usize, targets: usize) -> bool {
     (128..1 << 30).contains(&vectors) && edges <= 4 * targets
+}
+
+/// Whether a thread should take several elements of rows that have no vectors. Bags of 101 `f16`
+/// fall from 205 to 131 and their `spmm` from 588 to 257, but bags of 17 would rise from 42 to 68.
+pub(super) fn wants_several_elements(row_bytes: usize, is_graph: bool) -> bool {
+    (if is_graph { 64 } else { 128 }..1 << 30).contains(&row_bytes)
+}
+
+/// Whether `sddmm` should take edges in their given order, which reads both rows of each but writes
+/// adjacent results. 50 million edges with rows of 64 bytes fall from 5,270 to 3,371; 132 lose 9%.
+pub(super) fn wants_given_order(row_bytes: usize) -> bool {
+    row_bytes <= 64
 }
 
 /// The slices in which a launch takes the `vectors` of rows, so that a slice of those that are read
@@ -254,4 +272,5 @@ pub(super) fn slices(
 }
 
 /// How many turns ahead a subgroup asks for the rows of a leaf of many tables.
+/// `tables/one-hot` takes 816, 746 and 778 with 0, 1 and 4.
 pub(super) const TABLES_LOOKAHEAD: u32 = 1;

@@ -6,7 +6,7 @@ use super::operation::Operation;
 use crate::cpu;
 use crate::error::{Result, ensure, error};
 use crate::problem::{Columns, Dots, IndexMap, Map, Needs, Sddmm};
-use crate::recorder::Recorder;
+use crate::recorder::{Launcher, Recorder};
 use crate::runtime::{Layout, RawView};
 use crate::tensor::{Bounds, Indices};
 
@@ -62,6 +62,8 @@ impl Operation for Sddmm<'_> {
         recorder.read(&a);
         recorder.read(&b);
         recorder.write(&out);
+        let is_narrow = recorder.stream.gpu().is_some() && Launcher::has_narrow_rows(&a);
+        let is_sorted = edges.ends().is_some() && !is_narrow;
         let maps = match (source, target) {
             (Map::Identity(_), Map::Identity(_)) => None,
             (Map::Index(rows), Map::Offsets(_)) => {
@@ -71,7 +73,9 @@ impl Operation for Sddmm<'_> {
                 let sorted = *to.sorted.insert(recorder.adjacency(&to)?);
                 transform.prepare_at(recorder, &to)?;
                 let neighbours = Indices::bare(sorted.neighbours(), IndexKind::U32);
-                Some((IndexMap::new(neighbours, from.rows, Bounds::Fill)?, sorted.plan()))
+                recorder.read(&from.list.memory);
+                let rows = if is_sorted { neighbours } else { from.keys() };
+                Some((IndexMap::new(rows, from.rows, Bounds::Fill)?, sorted.plan()))
             }
             _ => return Err(error!(Argument, "the edges must be bags or a graph's")),
         };
@@ -102,8 +106,7 @@ impl Operation for Sddmm<'_> {
         let longest = (0..others.axes.len()).max_by_key(|at| others.axes[*at].extent).unwrap_or(0);
         let heads = others.axes.remove(longest);
         for skip in (0..others.len()).map(|number| others.offsets(number)) {
-            let (len, is_sorted, columns) =
-                (source.len(), edges.ends().is_some(), columns.shifted(skip));
+            let (len, columns) = (source.len(), columns.shifted(skip));
             let on_gpu = Dots { kind, len, maps, is_sorted, transform, is_wide, columns, heads };
             let on_cpu = on_gpu.clone();
             // SAFETY: all is checked and declared above, and the plan is built.

@@ -30,6 +30,7 @@ use crate::{
         COUNT_SHARED_BYTES, EXPAND_SHARED_BYTES, SCHEDULE_SHARED_BYTES, UNIQUE_SHARED_BYTES,
         sort_shared_bytes,
     },
+    tables::FETCH_SHARED_BYTES,
     {gather, padding, reduce, sort, tables},
 };
 
@@ -87,6 +88,8 @@ catalog! {
     sum_segments<NumberKind, ReduceParams> for floats integers float_vectors integer_vectors,
         shared = LEAVES_SHARED_BYTES, resident = resident_sums(ELEMENT_BYTES, VECTOR_BYTES)
         => leaves::<T, W, Add, OffsetsOnly, false>;
+    sum_unaligned<NumberKind, ReduceParams> for floats, shared = LEAVES_SHARED_BYTES,
+        resident = if ELEMENT_BYTES == 2 { 3 } else { 4 } => reduce::unaligned_leaves::<T>;
     weighted<NumberKind, ReduceParams> for floats integers float_vectors,
         shared = WEIGHTED_SHARED_BYTES,
         resident = if VECTOR_BYTES == 16 && ELEMENT_BYTES < 8 { 3 } else { 0 }
@@ -108,11 +111,13 @@ catalog! {
     spmm_wide<NumberKind, ScheduledParams> for float_vectors,
         resident = if ELEMENT_BYTES == 2 { 3 } else { 4 }
         => reduce::wide_rows::<T>;
+    spmm_unaligned<NumberKind, ScheduledParams> for floats,
+        resident = if ELEMENT_BYTES == 2 { 3 } else { 4 } => reduce::unaligned_spmm::<T>;
     spmm_filters<NumberKind, ScheduledParams> for float_vectors, resident = 3
         => scheduled::<T, W, Add, ELEMENT_WEIGHTS, false>;
     spmm_general<NumberKind, ScheduledParams> for floats float_vectors,
         resident = match (ELEMENT_BYTES, VECTOR_BYTES) { (4, 16) | (8, 8) => 3, (_, 16) => 2, _ => 4 }
-        => scheduled::<T, W, Add, GRADIENT, false>;
+        => scheduled::<T, W, Add, GRADIENT, { VECTOR_BYTES <= 4 }>;
     spmm_extreme<NumberKind, ScheduledParams> for floats float_vectors,
         resident = if ELEMENT_BYTES == 4 { 4 } else { 3 }
         => scheduled::<T, W, Extreme, VECTOR_WEIGHTS, false>;
@@ -153,7 +158,7 @@ catalog! {
     upload<(), UploadParams> => tables::upload;
     list_bags<(), ListBagsParams>, shared = EXPAND_SHARED_BYTES => tables::list_bags;
     clear_bags<(), TablesParams> => tables::clear_bags;
-    fetch_bags<(), TablesParams> => tables::fetch_bags;
+    fetch_bags<(), TablesParams>, shared = FETCH_SHARED_BYTES => tables::fetch_bags;
     begin_step<(), BeginStepParams> => tables::begin_step;
     bag_dots<NumberKind, TablesParams> for floats => tables::bag_dots::<T>;
     pool_tables<NumberKind, TablesParams> for floats float_vectors, shared = TABLES_SHARED_BYTES,

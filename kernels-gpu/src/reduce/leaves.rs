@@ -40,19 +40,9 @@ pub(crate) unsafe fn leaves<
     params: Params<ReduceParams>,
     shared: Shared,
 ) {
-    let (number, chunk) = params.chunks.div_rem(arch::block_id().into());
-    // SAFETY: every thread takes the same branches until the list is complete, and each list entry
-    // and vector exists.
+    // SAFETY: every thread makes the list, and each list entry and vector exists.
     unsafe {
-        let mut tile = Tile::new(&params, G::has_offsets(&params), shared);
-        let is_good = if tile.has_offsets {
-            tile.list_segments::<T, WEIGHTED>(number as u32)
-        } else {
-            tile.list_planned::<T, WEIGHTED>(number as u32, chunk == 0)
-        };
-        if !is_good {
-            return;
-        }
+        let Some((tile, chunk)) = Tile::listed::<T, G, WEIGHTED>(&params, shared) else { return };
         let width = params.chunk_vectors.value;
         let (mut item, items) = (arch::thread_id(), tile.leaves() * width);
         while item < items {
@@ -71,6 +61,31 @@ pub(crate) unsafe fn leaves<
     }
 }
 
+impl<'a> Tile<'a> {
+    /// The block's tile with its leaves listed, and its chunk of the rows; `None` after a bad entry.
+    ///
+    /// # Safety
+    ///
+    /// Every thread must make this same call, with the kernel's parameters and shared memory.
+    #[inline(always)]
+    pub(super) unsafe fn listed<T: Number, G: FrontEnd, const WEIGHTED: bool>(
+        params: &'a ReduceParams,
+        shared: Shared,
+    ) -> Option<(Self, u64)> {
+        let (number, chunk) = params.chunks.div_rem(arch::block_id().into());
+        // SAFETY: passed on to the caller.
+        unsafe {
+            let mut tile = Tile::new(params, G::has_offsets(params), shared);
+            let is_good = if tile.has_offsets {
+                tile.list_segments::<T, WEIGHTED>(number as u32)
+            } else {
+                tile.list_planned::<T, WEIGHTED>(number as u32, chunk == 0)
+            };
+            is_good.then_some((tile, chunk))
+        }
+    }
+}
+
 /// Each method needs the list to be complete, and its arguments to exist.
 #[allow(clippy::missing_safety_doc)]
 impl Tile<'_> {
@@ -84,7 +99,7 @@ impl Tile<'_> {
         // SAFETY: keys are rows of the target, and the leaf's entries have rows in the source.
         unsafe {
             let (leaf, column) = (self.leaf(listed), params.operands.column(params, vector));
-            let row = self.keys.get(if self.has_offsets { listed } else { leaf.start() }).into();
+            let row = self.target_row(listed).into();
             let old: W =
                 if leaf.is_only() && F::State::IS_SMALL { column.old(row) } else { W::zeroed() };
             let mut partials =
@@ -179,9 +194,15 @@ impl Tile<'_> {
         }
     }
 
+    #[inline(always)]
+    pub(super) unsafe fn target_row(&self, listed: u32) -> u32 {
+        // SAFETY: passed on to the caller.
+        unsafe { self.keys.get(if self.has_offsets { listed } else { self.leaf(listed).start() }) }
+    }
+
     /// Of the entry `at`, counted from the tile's first.
     #[inline(always)]
-    unsafe fn source_row<const WEIGHTED: bool>(&self, at: u32) -> u32 {
+    pub(super) unsafe fn source_row<const WEIGHTED: bool>(&self, at: u32) -> u32 {
         if WEIGHTED || self.stages_rows() {
             // SAFETY: passed on to the caller.
             unsafe { self.rows.get(at) }

@@ -12,6 +12,7 @@
 //! | [`leaves`] | sums every leaf of a plan or of offsets, and finishes the groups that have one |
 //! | [`scheduled`] | does so for the leaves of a graph, which its schedule lists |
 //! | [`wide_rows`] | the same, for wide rows with few edges |
+//! | [`unaligned_leaves`], [`unaligned_spmm`] | the first two, for rows that have no vectors |
 //! | [`tables`] | the same as `leaves`, for many tables and with an optimizer's update |
 //! | [`join`] | combines the leaves of longer groups |
 //! | [`copy_last`] | takes each group's last row instead of a sum |
@@ -38,6 +39,7 @@ mod small;
 mod state;
 mod tables;
 mod tile;
+mod unaligned;
 mod wide_rows;
 
 pub(crate) use direct::{add_atomic, add_distinct, commit, copy_last, fill};
@@ -52,6 +54,7 @@ pub(crate) use small::add_small;
 pub(crate) use state::State;
 pub(crate) use tables::{TABLES_SHARED_BYTES, UPDATE_SHARED_BYTES, tables};
 pub(crate) use tile::{LEAVES_SHARED_BYTES, Leaf, WEIGHTED_SHARED_BYTES};
+pub(crate) use unaligned::{unaligned_leaves, unaligned_spmm};
 pub(crate) use wide_rows::wide_rows;
 
 use crate::arch::Word;

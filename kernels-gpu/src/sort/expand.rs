@@ -1,11 +1,11 @@
 //! Builds a plan from offsets, which need no sort: an entry's key is the group that it lies in.
 //!
-//! Work is cut by entries, as everywhere. A thread bisects the offsets for its first entry, and
+//! Work is cut by entries, as everywhere. A thread guesses the group of its first entry, and
 //! gallops on from there, so neither one long group nor a million empty ones hold it up. The keys
 //! then pass through shared memory, so that a warp reads and writes consecutive entries.
 
 use crate::arch::{self, Params, Shared};
-use crate::block::{bisect, gallop};
+use crate::block::gallop;
 use crate::lookup::Row;
 use crate::params::{
     BLOCK_THREADS, EXPAND_ITEMS, ExpandParams, IndexKind, IndexList, NO_ROW, OffsetList,
@@ -102,7 +102,11 @@ unsafe fn find_groups(offsets: &OffsetList, start: u64, keys: Shared<u32>) {
     unsafe {
         let read = |at: u32| offsets.get(at);
         let end_of = |group: u32| read((group + 1).min(groups));
-        let mut group = bisect(groups, |group| read(group) <= entry);
+        // Exact where all groups have one size, and a search would wait for 20 loads in a row.
+        let share = (u64::from(entry) * u64::from(groups)).checked_div(offsets.entries.size);
+        let guess = share.unwrap_or(0).min(groups.saturating_sub(1).into());
+        let begins_later = |back: u64| back <= guess && read((guess + 1 - back) as u32) > entry;
+        let mut group = (guess - gallop(begins_later)) as u32;
         let (covered, mut end) = (read(0), end_of(group));
         for place in first..first + EXPAND_ITEMS as u32 {
             if entry >= end {

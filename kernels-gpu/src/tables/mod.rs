@@ -18,7 +18,7 @@ mod list;
 mod rows;
 mod update;
 
-pub(crate) use entries::{bag_dots, fetch_bags};
+pub(crate) use entries::{FETCH_SHARED_BYTES, bag_dots, fetch_bags};
 pub(crate) use list::{clear_bags, list_bags, upload};
 pub(crate) use rows::{Table, Vector};
 pub(crate) use update::{Step, begin_step};
