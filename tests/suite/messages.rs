@@ -15,6 +15,7 @@ tests! {
     ALL: [
         spmm_and_its_gradients_follow_the_model,
         fusing_changes_no_bit,
+        a_hub_follows_the_tree_at_every_size,
         a_bag_takes_wide_weights,
         a_bad_edge_is_named,
         mismatched_shapes_name_both,
@@ -224,6 +225,24 @@ fn fusing_changes_no_bit(on: &On) -> Result<()> {
         &of_bags.to_vec(on)?,
         "sddmm",
     );
+    Ok(())
+}
+
+fn a_hub_follows_the_tree_at_every_size(on: &On) -> Result<()> {
+    const WIDTH: usize = 21;
+    let sizes = [0, 64, 65, 192, 193, 0, 7 * 64, 255 * 64, 256 * 64, 256 * 64 + 1, 0];
+    let mut case = Case::new(on, random::seed());
+    let x = Vec::from_iter((0..100 * WIDTH).map(|_| case.rng.f32()));
+    let sources = sizes.map(|size| Vec::from_iter((0..size).map(|_| case.rng.i64(0..100))));
+    let ends = (0..=sizes.len()).map(|end| sizes[..end].iter().sum::<usize>() as i64);
+    let (offsets, source) = (on.list(&Vec::from_iter(ends)), on.list(&sources.concat()));
+    let plan = EdgePlan::from_csr(on, &offsets, &source, 100, PlanOptions::new())?;
+    let sums = spmm(on, &on.tensor(&x, &[100, WIDTH]), &plan, Sum, SpmmOptions::new())?;
+    let expected = (0..sizes.len() * WIDTH).map(|at| {
+        let terms = sources[at / WIDTH].iter().map(|row| x[*row as usize * WIDTH + at % WIDTH]);
+        ordered_sum(&Vec::from_iter(terms), |a, b| a + b).unwrap_or(0.0)
+    });
+    assert_same(&sums.to_vec(on)?, &Vec::from_iter(expected), "hubs");
     Ok(())
 }
 

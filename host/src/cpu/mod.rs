@@ -21,6 +21,7 @@ mod scaled_product;
 mod sddmm;
 mod simd;
 mod softmax;
+mod spmm;
 mod status;
 mod strip;
 mod tables;

@@ -36,7 +36,12 @@ impl<T: Arithmetic> PlainRows<T> {
     }
 
     #[inline(always)]
-    fn row(self, row: usize) -> *const T {
+    pub(super) fn starting_at(self, column: usize) -> Self {
+        Self { rows: (self.rows.0.offset((column * size_of::<T>()) as isize), self.rows.1), ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn row(self, row: usize) -> *const T {
         self.rows.0.offset((row as isize).wrapping_mul(self.rows.1)).0.cast()
     }
 
@@ -44,13 +49,12 @@ impl<T: Arithmetic> PlainRows<T> {
     ///
     /// The edge must exist.
     #[inline(always)]
-    unsafe fn weight(self, position: usize) -> T::Sum {
+    pub(super) unsafe fn weight(self, position: usize) -> T::Sum {
         let Some((first, stride)) = self.weights else { return T::Sum::from_f64(1.0) };
         let weight = first.offset(position as isize * stride).0;
+        let is_wide = size_of::<T>() == size_of::<T::Sum>() || self.has_wide_weights;
         // SAFETY: passed on to the caller.
-        unsafe {
-            if self.has_wide_weights { *weight.cast() } else { (*weight.cast::<T>()).widen() }
-        }
+        unsafe { if is_wide { *weight.cast() } else { (*weight.cast::<T>()).widen() } }
     }
 
     /// Sets `partials`, one for each column, to the sums of the leaf's terms.

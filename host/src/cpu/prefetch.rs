@@ -1,6 +1,6 @@
 //! Asks for rows ahead of their use. An index leads to addresses that no processor can guess.
 
-const LINE_BYTES: usize = 64;
+pub(super) const LINE_BYTES: usize = 64;
 
 /// About as many lines as a core can have on their way.
 const LINES_IN_FLIGHT: usize = 32;
@@ -19,14 +19,23 @@ pub(super) fn lookahead(bytes: usize) -> usize {
 pub(super) fn prefetch(start: *const u8, bytes: usize) {
     let (mut line, end) = (start, start.wrapping_add(bytes));
     loop {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 processor has the instruction, and it never faults.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast())
-        };
+        prefetch_line(line);
         line = line.map_addr(|address| (address | (LINE_BYTES - 1)).saturating_add(1));
         if line >= end {
             return;
         }
+    }
+}
+
+/// The same for the one line at `address`.
+#[inline(always)]
+pub(super) fn prefetch_line(address: *const u8) {
+    cfg_select! {
+        target_arch = "x86_64" => {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: every x86-64 processor has the instruction, and it never faults.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
+        }
+        _ => { let _ = address; }
     }
 }

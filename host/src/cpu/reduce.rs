@@ -7,6 +7,7 @@ use super::lookup::Lookup;
 use super::narrow::sum_narrow_rows;
 use super::parallel::any_of_pieces;
 use super::plan::{build_plan, groups, key_of, pairs, position_of, whole_groups};
+use super::spmm::sum_plain_rows;
 use super::status::first_bad;
 use super::strip::{STRIP, Strip, TASK_ELEMENTS};
 use super::transposed::with_adjacent_columns;
@@ -74,9 +75,12 @@ pub(crate) unsafe fn spmm(reduce: &Reduce, sorted: &Adjacency, out: &RawView) ->
     let (columns, transform) = (&reduce.columns(out), &reduce.edges.transform);
     // SAFETY: passed on to the caller. A good plan has a neighbour for each pair.
     unsafe {
-        fill(out, 0);
-        reduce.fold.arg().inspect(|arg| fill(arg, -1i64 as u64));
-        let pairs = pairs(&sorted.plan())?;
+        let clear = || {
+            fill(out, 0);
+            reduce.fold.arg().inspect(|arg| fill(arg, -1i64 as u64));
+        };
+        let pairs = pairs(&sorted.plan()).inspect_err(|_| clear())?;
+        let sizes = std::slice::from_raw_parts(sorted.sizes().address.0.cast(), sorted.rows);
         let neighbours =
             std::slice::from_raw_parts(sorted.neighbours().address.0.cast(), pairs.len());
         let task = Task {
@@ -85,7 +89,10 @@ pub(crate) unsafe fn spmm(reduce: &Reduce, sorted: &Adjacency, out: &RawView) ->
             transform,
             sources: Sources::Beside(pairs, neighbours),
         };
-        if let Some(kind) = reduce.fold.kind() {
+        if let Some(kind) = reduce.fold.kind()
+            && !for_float!(kind, sum_plain_rows)(&task, columns, sizes)
+        {
+            clear();
             for_each_share(pairs, columns, |pairs, strip| {
                 for_kind!(kind, fold_groups)(&task, pairs, strip)
             });
