@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from . import _native
 from ._arguments import ERROR, Bounds, Scalar, axis_of, require_list, require_tensor
@@ -48,17 +49,15 @@ def index_select(
     under `bounds="fill"`. With `sparse`, which needs `dim` 0, the gradient of `input` is a
     coalesced sparse tensor of the rows that were used. `out` must have the result's shape already.
     """
-    if (
-        out is None
-        and bounds == "error"
-        and type(fill) is int
-        and not (fill or sparse)
-        and is_eager()
-    ):
+    if bounds == "error" and type(fill) is int and not (fill or sparse) and is_eager():
+        rows: Tensor | None = None
         if isinstance(input, Tensor) and input.requires_grad and torch.is_grad_enabled():
-            rows: Tensor | None = _Select.apply(input, dim, index)  # type: ignore[attr-defined]
-        else:
+            rows = _Select.apply(input, dim, index) if out is None else None  # type: ignore[attr-defined]
+        elif out is None:
             rows = _native.select("index_select", input, dim, index)
+        elif isinstance(out, Tensor) and not (out.requires_grad or out.is_inference()):
+            rows = _native.select("index_select", input, dim, index, out)
+            increment_version(() if rows is None else (out,))
         if rows is not None:
             return rows
     dim = axis_of("input", input, dim)

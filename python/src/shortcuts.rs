@@ -62,19 +62,31 @@ impl<'py> Slices<'py> {
     }
 }
 
-/// `name` is `index_select`, `gather`, or `index` for a subscript.
+/// `name` is `index_select`, `gather`, or `index` for a subscript. The version of an `out` is left
+/// to the caller.
 #[pyfunction]
+#[pyo3(signature = (name, input, dim, index, out = None))]
 pub fn select<'py>(
     name: &str,
     input: &Object<'py>,
     dim: &Object<'py>,
     index: &Object<'py>,
+    out: Option<&Object<'py>>,
 ) -> Result<Option<Object<'py>>> {
     let Some(slices) = Slices::new([input, dim, index], name == "gather")? else {
         return Ok(None);
     };
-    let shape = PyTuple::new(input.py(), slices.chosen())?;
-    let out: Operand = input.call_method1(intern!(input.py(), "new_empty"), shape)?.extract()?;
+    let fits = |out: &Operand| {
+        out.dtype.is(&slices.table.dtype) && slices.chosen().eq(out.shape.iter().copied())
+    };
+    let out = match out {
+        Some(out) => plain(out)?.filter(fits),
+        None => {
+            let shape = PyTuple::new(input.py(), slices.chosen())?;
+            Some(input.call_method1(intern!(input.py(), "new_empty"), shape)?.extract()?)
+        }
+    };
+    let Some(out) = out else { return Ok(None) };
     run(name, &slices.table, out.output("out"), || {
         let map = slices.map(if name == "index" { Bounds::Wrap } else { Bounds::Error })?;
         Ok(Gather { table: slices.table.input("input")?, dim: Some(slices.dim), map, fill: &[] })
