@@ -22,8 +22,12 @@ def _with_pass(options: dict[str, Any], devices: frozenset[str]) -> dict[str, An
         )
     from .rewrite import Pass
 
-    # Otherwise Inductor times variants of its reductions, which differ in their bits.
-    defaults = {"deterministic": True}
+    defaults = {
+        # Otherwise Inductor times variants of its reductions, which differ in their bits.
+        "deterministic": True,
+        # Untimed, its tiles for a sum over gathered heads take 20 times as long as flat blocks.
+        "triton.coalesce_tiling_analysis": False,
+    }
     return defaults | options | {_HOOK: Pass(devices, options.get(_HOOK, getattr(config, _HOOK)))}
 
 
