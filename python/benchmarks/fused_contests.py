@@ -237,7 +237,7 @@ def scatter_elements(target: Tensor, dim: int, source: Tensor) -> Contest:
 def voxels(side: int, width: int, points: int) -> Contest:
     """Points of a normal distribution are added into a grid."""
     grid, features = torch.zeros(side, side, side, width), torch.randn(points, width)
-    cells = tuple(torch.normal(side / 2, side / 8, (3, points)).long().clamp_(0, side - 1))
+    cells = tuple(torch.empty(3, points).normal_(side / 2, side / 8).long().clamp_(0, side - 1))
     return Contest(
         lambda: gatherix.scatter_nd_(grid, cells, features),
         [lambda: grid.index_put_(cells, features, accumulate=True)],

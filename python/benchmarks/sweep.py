@@ -26,7 +26,8 @@ def compare(timer: Timer, operator: str, point: Shape) -> tuple[str, bool]:
     # A call that stands in two matches is timed once.
     row, misses, time = "", False, functools.cache(timer.median_us)
     for ours, theirs, compiles in matches:
-        own, peer = min(map(time, ours)), min(time(it, compiles=compiles) for it in theirs)
+        own = min(time(it, compiles=True) for it in ours)
+        peer = min(time(it, compiles=compiles) for it in theirs)
         row, misses = f"{row} {own:10.1f} {peer:10.1f}", misses or is_slower(own, peer)
     return row, misses
 

@@ -115,8 +115,12 @@ class EmbeddingBags(Module):
         device = self._device()
         for table in self._tables():
             for part in table.split(max(_DRAW // max(table.shape[1], 1), 1)):
-                drawn = part if part.device == device else torch.empty_like(part, device=device)
-                part.copy_(drawn.normal_(generator=generator))
+                if part.device == device:
+                    part.normal_(generator=generator)
+                    continue
+                drawn = torch.empty_like(part, device=device).normal_(generator=generator)
+                # All threads touch new pages, where the driver's copy would do so with one.
+                part.zero_().copy_(drawn)
 
     def _tables(self) -> list[Any]:
         # Iterating over the list itself takes a microsecond for each.

@@ -1,6 +1,6 @@
 """A layer's biases, whose gradients gatherix sums at the memory's speed.
 
-On an H100, PyTorch takes 160 µs to sum the 169,343 rows of `model/gcn`, and `segment_reduce` 40.
+On an H100, PyTorch's own sums made a step of `model/transformer` 14% slower.
 """
 
 from typing import Any
