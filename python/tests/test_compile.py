@@ -95,8 +95,7 @@ SCATTERS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_random_programs(seed, rand, edges):
+def random_program(seed):
     draw = random.Random(seed)
     steps = [
         (*map(draw.choice, (GATHERS, GATHERS, MESSAGES, SCATTERS)), draw.randrange(2))
@@ -110,8 +109,13 @@ def test_random_programs(seed, rand, edges):
             x = (scatter(x, edges[1 - flip], messages) / 8 + messages.mean()).tanh()
         return x
 
+    return program
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_programs(seed, rand, edges):
     check(
-        program,
+        random_program(seed),
         rand(NODES, 2, WIDTH),
         rand(EDGES, 2, WIDTH),
         edges,

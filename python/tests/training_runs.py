@@ -78,6 +78,17 @@ def pygs_layers(name):
     return build
 
 
+def program(seed):
+    def build(edges):
+        import test_compile as source
+
+        run, ends = source.random_program(seed), edges[:, :300] % source.NODES
+        learners = [learner(rows, 2, source.WIDTH) for rows in (source.NODES, 300)]
+        return lambda: run(*learners, ends), learners
+
+    return build
+
+
 def experts(_):
     x, router, matrices = learners = learner(6000, 4), learner(4, 8), learner(8, 4, 4)
 
@@ -108,6 +119,7 @@ def forces(edges):
 
 PATCHED = {it.__name__: it for it in (adj_t, bags, neighbours, mixtral)}
 COMPILED = {it: pygs_layers(it) for it in ("gcn", "plain", "attention", "own messages")}
+COMPILED |= {f"program {it}": program(it) for it in range(4)}
 COMPILED |= {it.__name__: it for it in (experts, embedding, forces)}
 
 

@@ -17,7 +17,7 @@ use crate::runtime::RawView;
 use crate::tensor::Adjacency;
 
 /// Whether it is a sum or a mean, whose only transform may be weights.
-fn is_plain_sum(reduce: &Reduce) -> bool {
+fn only_weighs(reduce: &Reduce) -> bool {
     !matches!(reduce.fold, Fold::Extreme { .. })
         && reduce.edges.transform.kind == TransformKind::NONE
 }
@@ -31,16 +31,16 @@ fn kernel(
     let (transform, is_extreme) =
         (&reduce.edges.transform, matches!(reduce.fold, Fold::Extreme { .. }));
     let general = if is_extreme { SPMM_EXTREME } else { SPMM_GENERAL };
-    let is_plain_sum = is_plain_sum(reduce);
+    let only_weighs = only_weighs(reduce);
     let family = match columns.weights {
         _ if widest_vector(columns, kind.bytes()) < Width::WIDEST => None,
         Some(_) if columns.axes[0].strides.weights != 0 => {
             let are_vectors =
                 all_have_vectors(columns, kind, [(columns.weights, |it| it.weights, kind.bytes())]);
-            (is_plain_sum && are_vectors && !transform.has_wide_weights(kind))
+            (only_weighs && are_vectors && !transform.has_wide_weights(kind))
                 .then_some(SPMM_FILTERS)
         }
-        _ => Some(if is_plain_sum { SPMM } else { general }),
+        _ => Some(if only_weighs { SPMM } else { general }),
     };
     match family.and_then(|family| family.vectorized(kind)) {
         Some(kernel) => (kernel, Width::WIDEST.bytes() as usize / kind.bytes()),
@@ -79,7 +79,7 @@ impl Launcher<'_, '_> {
             && Self::has_wide_rows(reduce, out)
         {
             (kernel, items) = (wide, WIDE_ROW_ITEMS);
-        } else if is_plain_sum(reduce) && are_unaligned_rows(&columns, kind, true) {
+        } else if only_weighs(reduce) && are_unaligned_rows(&columns, kind, true) {
             (kernel, items) =
                 (SPMM_UNALIGNED.of(kind), Width::WIDEST.bytes() as usize / kind.bytes());
         }

@@ -54,7 +54,8 @@ unsafe fn by_source_leaf<
         let key = if FORM == DOT { thread.row(it.keys, node) } else { value };
         let own_score =
             if FORM == GAT { thread.number(it.source_scores, node) } else { T::Sum::ZERO };
-        let attention = if FORM == GATV2 { Some(thread.attention()) } else { None };
+        let attention = if FORM == GATV2 { thread.attention() } else { [T::Sum::ZERO; 8] };
+        let attention = (FORM == GATV2).then_some(&attention);
         let (mut first, mut second, mut done) = ([thread.nothing(); 8], [thread.nothing(); 8], 0);
         loop {
             let batch = thread.batch::<BATCH>(done, true);
@@ -81,7 +82,7 @@ unsafe fn by_source_leaf<
                 let target = batch.neighbours[step];
                 dots[step] = thread.share([(it.values, node, value), (it.grad, target, grads[step])], None);
                 let rows = [(it.keys, node, key), (it.queries, target, queries[step])];
-                sums[step] = if FORM == GAT { own_score.add(sums[step]) } else { thread.share(rows, attention.as_ref()) };
+                sums[step] = if FORM == GAT { own_score.add(sums[step]) } else { thread.share(rows, attention) };
             });
             thread.combine(&mut dots);
             if FORM != GAT {
@@ -101,7 +102,7 @@ unsafe fn by_source_leaf<
                     let weight = share.mul(weights[step]);
                     unrolled!(at in Quad::BYTES / T::Word::BYTES => {
                         let (mut of_value, query) = (T::unpack(grads[step], at).mul(weight), T::unpack(queries[step], at));
-                        if let Some(attention) = &attention {
+                        if let Some(attention) = attention {
                             let input = T::unpack(key, at).add(query);
                             let of_input = thread.sloped(term, input);
                             of_value = of_value.add(of_input.mul(attention[at]));

@@ -47,7 +47,9 @@ unsafe fn attend_leaf<
         let query = if FORM == GAT { Quad::zeroed() } else { thread.row(it.queries, node) };
         let own_score =
             if FORM == GAT { thread.number(it.target_scores, node) } else { T::Sum::ZERO };
-        let attention = if FORM == GATV2 { Some(thread.attention()) } else { None };
+        // rust-cuda would keep an `Option` of the vector itself in local memory.
+        let attention = if FORM == GATV2 { thread.attention() } else { [T::Sum::ZERO; 8] };
+        let attention = (FORM == GATV2).then_some(&attention);
         let (mut normalizer, mut sums) =
             (Attend::init::<T::Sum>().normalizer, [T::Sum::IDENTITY; 8]);
         let mut done = 0;
@@ -72,7 +74,7 @@ unsafe fn attend_leaf<
             let weights = thread.of_edges(it.weights, &batch, T::Sum::ONE);
             unrolled!(step in BATCH => {
                 let rows = [(it.keys, batch.neighbours[step], keys[step]), (it.queries, node, query)];
-                shares[step] = if FORM == GAT { shares[step].add(own_score) } else { thread.share(rows, attention.as_ref()) };
+                shares[step] = if FORM == GAT { shares[step].add(own_score) } else { thread.share(rows, attention) };
             });
             if FORM != GAT {
                 thread.combine(&mut shares);

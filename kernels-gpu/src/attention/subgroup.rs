@@ -211,11 +211,10 @@ impl<'a, T: Number<Sum: Float>, const WIDE: bool> Thread<'a, T, WIDE> {
                     self.vector_at(rows[0].0, rows[0].1, vector),
                     self.vector_at(rows[1].0, rows[1].1, vector),
                 );
-                let attention = attention.map(
-                    #[inline(always)]
-                    |_| self.attention_at(vector),
-                );
-                share = share.add(self.sum_of(a, b, attention.as_ref()));
+                share = share.add(match attention {
+                    Some(_) => self.sum_of(a, b, Some(&self.attention_at(vector))),
+                    None => self.sum_of(a, b, None),
+                });
             }
             vector += WARP;
         }

@@ -3,6 +3,8 @@
 //! A thread takes as many elements as a vector has, so that it has as many bytes in flight, and
 //! finds each leaf and row as seldom. Its elements lie apart, so that a warp's are adjacent.
 
+use core::marker::PhantomData;
+
 use bytemuck::Zeroable;
 
 use super::fold::{Add, Finished, Fold};
@@ -109,7 +111,7 @@ struct Share<'a, T> {
     params: &'a ReduceParams,
     first: u32,
     apart: u32,
-    number: core::marker::PhantomData<T>,
+    number: PhantomData<T>,
 }
 
 /// Each unsafe method needs its rows to exist, and the leaf to be this thread's.
@@ -121,7 +123,7 @@ impl<'a, T: Number> Share<'a, T> {
     #[inline(always)]
     fn new(params: &'a ReduceParams, chunk: u32, threads: u32, turn: u32) -> Self {
         let first = chunk * threads * Self::LEN + turn;
-        Self { params, first, apart: threads, number: core::marker::PhantomData }
+        Self { params, first, apart: threads, number: PhantomData }
     }
 
     #[inline(always)]
@@ -190,13 +192,13 @@ impl<'a, T: Number> Share<'a, T> {
         let (params, row) = (self.params, row.into());
         unrolled!(at in Self::LEN => {
             let (number, sum) = (self.column_number(at), [sums[at]; 8]);
+            let exists = u64::from(number) < params.operands.vectors.value;
             // SAFETY: the column exists, and is this thread's alone.
             unsafe {
-                if u64::from(number) >= params.operands.vectors.value {
-                } else if leaf.is_only() {
+                if exists && leaf.is_only() {
                     let element = Finished { params, column: self.column(number), row, old: old[at] };
                     Add::finish::<T, T::Word>(element, &sum, || leaf.len().max(1));
-                } else {
+                } else if exists {
                     params.keep::<T, T::Word, T::Sum>(leaf, entry, number.into(), &sum);
                 }
             }
