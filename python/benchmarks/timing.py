@@ -9,9 +9,6 @@ import torch
 
 Call = Callable[[], object]
 
-#: A call that takes longer than this is timed once.
-SLOW_US = 100_000
-
 #: Flushes that keep the GPU busy at first, so that the host can get ahead of it.
 HEAD_START = 8
 
@@ -35,6 +32,8 @@ class Timer:
     def __init__(self, device: str) -> None:
         self._sample = self._on_gpu if device == "cuda" else self._on_cpu
         self._budget_us, self._most_runs = (20_000, 25) if device == "cuda" else (500_000, 1000)
+        #: A call that takes longer is timed once. The CPU's first calls still touch new pages.
+        self._slow_us = 100_000 if device == "cuda" else 2_000_000
         if device == "cuda":
             self._flush = torch.empty(256 << 20, dtype=torch.uint8, device=device)
 
@@ -63,9 +62,9 @@ class Timer:
     def median_us(self, call: Call, *, compiles: bool = False) -> float:
         (first,) = self._sample(call, 1)
         # The first run may have loaded a kernel, which takes under a second.
-        is_telling = first > 10 * SLOW_US and not compiles
+        is_telling = first > 10 * self._slow_us and not compiles
         estimate = first if is_telling else self._sample(call, 1)[0]
-        if estimate > SLOW_US:
+        if estimate > self._slow_us:
             return estimate
         runs = max(3, min(self._most_runs, int(self._budget_us / estimate)))
         return statistics.median(self._sample(call, runs))
