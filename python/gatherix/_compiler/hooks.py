@@ -25,6 +25,8 @@ def _with_pass(options: dict[str, Any], devices: frozenset[str]) -> dict[str, An
     defaults = {
         # Otherwise Inductor times variants of its reductions, which differ in their bits.
         "deterministic": True,
+        # So do the block sizes of its elementwise kernels, which that option still times.
+        "triton.autotune_pointwise": False,
         # Untimed, its tiles for a sum over gathered heads take 20 times as long as flat blocks.
         "triton.coalesce_tiling_analysis": False,
     }
