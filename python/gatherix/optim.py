@@ -1,8 +1,8 @@
 """Optimizers for `nn.EmbeddingBags`, which sum a row's gradient and update the row in one pass.
 
 The gradient is that of all backward passes since the last `step()` or `zero_grad()`. It is never
-stored in the tables' `grad`, so clipping and the `zero_grad()` of an enclosing module do not see
-it. The state has the accumulator's type, and updates of 16-bit tables are rounded stochastically.
+stored in the tables' `grad`, so clipping does not see it. The state has the accumulator's type, and
+updates of 16-bit tables are rounded stochastically.
 
 `lr` may be a tensor on the tables' device, which a CUDA graph then reads on each replay.
 """
@@ -52,7 +52,7 @@ class _Fused(torch.optim.Optimizer):
 
     def _attach(self, tables: EmbeddingBags) -> None:
         self._tables, self._locks = tables, {name: Locks() for name in self._STATES}
-        tables._optimizers.add(self)
+        tables._keep_for(self)
 
     def _state_shape(self, table: Tensor) -> tuple[int, ...]:
         return table.shape

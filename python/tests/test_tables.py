@@ -195,7 +195,8 @@ def test_what_a_step_leaves_alone(device):
     tables, (index, offsets) = EmbeddingBags(SHAPES, device=device), lookup(device, 2, 5)
     optimizer, before = gx.optim.Adam(tables, lr=0.1), copy.deepcopy(tables)
     weights = torch.rand(len(index), device=device, requires_grad=True)
-    for discard in (optimizer.zero_grad, tables.zero_grad):
+    model = torch.nn.Sequential(torch.nn.ModuleDict({"tables": tables}))
+    for discard in (optimizer.zero_grad, tables.zero_grad, model.zero_grad):
         tables(index, offsets).sum().backward()
         discard()
         optimizer.step()

@@ -1,5 +1,6 @@
 """Many tables as one module."""
 
+import functools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
@@ -176,10 +177,10 @@ class EmbeddingBags(Module):
         """The reverse."""
         return stored
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        """Also drop the lookups that await a step."""
-        self._kept.clear()
-        super().zero_grad(set_to_none)
+    def _keep_for(self, optimizer: torch.optim.Optimizer) -> None:
+        """While `optimizer` lives, a backward pass keeps its lookups, and gives no `grad`."""
+        _extend_zero_grad()
+        self._optimizers.add(optimizer)
 
     def extra_repr(self) -> str:
         return f"mode={self._mode!r}, in_host={self._in_host}"
@@ -250,3 +251,21 @@ class EmbeddingBags(Module):
                 "an optimizer of gatherix's cannot train a table that is computed from another"
             )
         return Keep.apply(pooled, learner, bags, self._kept)  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _extend_zero_grad() -> None:
+    """Makes any module's `zero_grad` drop the lookups that are kept within it.
+
+    PyTorch's has no hook, and does not call that of a submodule.
+    """
+    zero_grad = Module.zero_grad
+
+    @functools.wraps(zero_grad)
+    def extended(self: Module, set_to_none: bool = True) -> None:
+        zero_grad(self, set_to_none)
+        for module in self.modules():
+            if isinstance(module, EmbeddingBags):
+                module._kept.clear()
+
+    Module.zero_grad = extended  # type: ignore[method-assign]
