@@ -137,6 +137,32 @@ def a_checkpoint_has_every_shard_of_a_table(rank):
         torch.save(table.state_dict(), rank.folder / f"lost-{rank.own}")
 
 
+def a_checkpoint_never_takes_one_shard_for_all(rank):
+    whole, folder = rank.whole(3), rank.folder / "bare"
+    model = torch.nn.ParameterDict({"rows": rank.shard(whole)})
+    table, optimizer = ShardedTable(model["rows"]), torch.optim.Adam(model.parameters())
+    table.select(torch.arange(rank.rows, device=rank.device)).sum().backward()
+    optimizer.step()
+    bags = ShardedEmbeddingBags(SHAPES, device=rank.device)
+    bare = {
+        r"\['shard'\]": {"shard": table.local_rows},
+        r"\['model'\]\['rows'\]": {"model": model},
+        r"\['exp_avg'\]": {"table": table, "optimizer": optimizer},
+        r"\['weights.0'\]": dict(bags.named_parameters()),
+    }
+    for name, state in bare.items() if rank.count > 1 else ():
+        for save in (checkpoint.save, checkpoint.async_save):
+            with pytest.raises(TypeError, match=f"{name} has this rank's rows"):
+                save(state, checkpoint_id=folder)
+
+    averages = optimizer.state[model["rows"]]["exp_avg"]
+    checkpoint.save({"averages": ShardedTable(averages), "whole": whole}, checkpoint_id=folder)
+    found = {"averages": {"rows": torch.zeros_like(whole)}, "whole": torch.zeros_like(whole)}
+    checkpoint.load(found, checkpoint_id=folder)
+    torch.testing.assert_close(found["averages"]["rows"], torch.full_like(whole, rank.count / 10))
+    assert torch.equal(found["whole"], whole)
+
+
 def a_stored_checkpoint_of_format_1_opens(rank):
     tables = ShardedEmbeddingBags([(5, 2)], device=rank.device)
     optimizer, table = (
@@ -159,5 +185,6 @@ SCENARIOS = [
     ranks_with_one_seed_draw_different_rows,
     a_checkpoint_loads_whole_on_fewer_ranks,
     a_checkpoint_has_every_shard_of_a_table,
+    a_checkpoint_never_takes_one_shard_for_all,
     a_stored_checkpoint_of_format_1_opens,
 ]

@@ -14,6 +14,7 @@ from .._host_table import HostTable
 from .._plan import IndexPlan, resolve
 from .._primitives import Map, Reduce, distinct, sparse_rows
 from ._backward import require_reverse_mode, watch
+from ._bare_shards import refuse_bare_shards
 from ._checkpoint import Shard, own_rows
 from ._ranks import Ranks
 
@@ -127,6 +128,8 @@ class ShardedTable:
                 )
         self._offsets = (0, *itertools.accumulate(shape[0] for shape, _ in outlines))
         count_of("the number of rows in all shards", self._offsets[-1])
+        if self._ranks.count > 1:
+            refuse_bare_shards(self)
 
     @property
     def local_rows(self) -> Tensor | HostTable:
@@ -152,27 +155,24 @@ class ShardedTable:
         raise TypeError("a ShardedTable belongs to its group; save its state_dict() instead")
 
     def state_dict(self) -> dict[str, Any]:
-        """What `torch.distributed.checkpoint` needs to save and load every shard.
-
-        Given the shards themselves, it would take them for copies of each other, and save one.
-        """
-        first, _, rows = self._place()
-        return {"format": _FORMAT, "rows": Shard(self._tensor(), first, rows)}
+        """What `torch.distributed.checkpoint` needs to save and load every shard."""
+        (shard,), (first, _, rows) = self._tables(), self._place()
+        return {"format": _FORMAT, "rows": Shard(shard, first, rows)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Copy this rank's rows from `state`, whose `"rows"` may also be the whole table."""
         if state.get("format") != _FORMAT:
             raise ValueError(f"this is no state of a ShardedTable in format {_FORMAT}")
-        ours, theirs = self._tensor(), own_rows(state["rows"], *self._place())
+        (ours,), theirs = self._tables(), own_rows(state["rows"], *self._place())
         if theirs.shape != ours.shape:
             raise ValueError(
                 f"the stored table has shape {[*state['rows'].shape]}, not {[*self.shape]}"
             )
         ours.detach().copy_(theirs)
 
-    def _tensor(self) -> Tensor:
+    def _tables(self) -> list[Tensor]:
         shard = self._local_rows
-        return shard._tensor if isinstance(shard, HostTable) else shard
+        return [shard._tensor if isinstance(shard, HostTable) else shard]
 
     def _place(self) -> tuple[int, int, int]:
         """This rank's first row, its number of rows, and that of all ranks."""
