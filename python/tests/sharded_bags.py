@@ -6,7 +6,8 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
-from test_tables import REFERENCES, SHAPES, lookup
+from test_tables import REFERENCES, SHAPES, WIDTHS, lookup
+from torch.nn.parallel import DistributedDataParallel
 
 import gatherix
 from gatherix.distributed import ShardedEmbeddingBags, ShardedTable
@@ -100,6 +101,52 @@ def a_fault_of_one_rank_is_raised_by_all(rank):
     train_both(rank, modules, [gatherix.optim.SGD(it, 0.1) for it in modules])
 
 
+class Recommender(torch.nn.Module):
+    def __init__(self, tables):
+        super().__init__()
+        self.tables, self.scale = (
+            tables,
+            torch.nn.Parameter(tables.weights[0].new_ones(sum(WIDTHS))),
+        )
+
+    def forward(self, index, offsets):
+        return (self.scale * self.tables(index, offsets)).sin().sum()
+
+
+def data_parallel_leaves_sharded_tables_alone(rank):
+    whole, sharded = map(Recommender, both(rank, dtype=torch.float64))
+    wrapped = DistributedDataParallel(sharded)
+    optimizers = [gatherix.optim.SGD(it.tables, 0.1) for it in (whole, sharded)]
+    for _ in range(2):
+        lookups = [lookup(rank.device, batch) for batch in BATCHES[: rank.count]]
+        sum(whole(*it) for it in lookups).backward()
+        wrapped(*lookups[rank.own]).backward()
+        torch.testing.assert_close(sharded.scale.grad * rank.count, whole.scale.grad)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close([*sharded.tables.weights], own_parts(rank, whole.tables.weights))
+
+    with pytest.raises(RuntimeError, match="cannot average the gradients"):
+        DistributedDataParallel(whole, find_unused_parameters=True)(*lookups[rank.own])
+
+
+def data_parallel_replicates_a_shard_only_on_ranks_outside_its_table(rank):
+    def wrapped_shard(of_table=None, of_replicas=None):
+        model = torch.nn.Linear(1, 1, device=rank.device)
+        model.weight.detach().fill_(rank.own)
+        model.table = ShardedTable(model.weight, of_table)
+        DistributedDataParallel(model, process_group=of_replicas)(model.bias.detach()).backward()
+        return model.weight.item()
+
+    assert wrapped_shard() == rank.own
+    if rank.count == 4:
+        pair, _ = dist.new_subgroups_by_enumeration([[0, 1], [2, 3]])
+        across, _ = dist.new_subgroups_by_enumeration([[0, 2], [1, 3]])
+        assert wrapped_shard(pair, across) == rank.own % 2
+        with pytest.raises(ValueError, match="weight is sharded over ranks"):
+            wrapped_shard(pair)
+
+
 def ranks_with_one_seed_draw_different_rows(rank):
     first = ShardedEmbeddingBags([(40, 1)], device=rank.device).weights[0][0]
     dist.all_gather_object(firsts := [None] * rank.count, first.item())
@@ -182,6 +229,8 @@ SCENARIOS = [
     every_policy_is_that_of_the_whole_module,
     sums_of_16_bits_are_rounded_once,
     a_fault_of_one_rank_is_raised_by_all,
+    data_parallel_leaves_sharded_tables_alone,
+    data_parallel_replicates_a_shard_only_on_ranks_outside_its_table,
     ranks_with_one_seed_draw_different_rows,
     a_checkpoint_loads_whole_on_fewer_ranks,
     a_checkpoint_has_every_shard_of_a_table,

@@ -14,8 +14,8 @@ from .._gathers import index_select
 from .._primitives import Bags, PoolBags
 from ..nn._embedding_bags import EmbeddingBags, checked_shapes
 from ._backward import require_reverse_mode, watch
-from ._bare_shards import refuse_bare_shards
 from ._checkpoint import Shard, own_rows
+from ._not_replicas import protect_shards
 from ._ranks import Ranks
 
 _NAME = "ShardedEmbeddingBags"
@@ -99,8 +99,11 @@ class ShardedEmbeddingBags(EmbeddingBags):
                 )
         self.register_state_dict_post_hook(_wrap_shards)
         self.register_load_state_dict_pre_hook(_unwrap_shards)
-        if ranks.count > 1:
-            refuse_bare_shards(self)
+        protect_shards(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        protect_shards(self)
 
     def _share(self, number: int) -> int:
         """The rows of that table which a rank has, if there are enough."""

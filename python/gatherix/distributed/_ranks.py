@@ -25,6 +25,11 @@ class Meeting(NamedTuple):
     flags: list[int]
 
 
+def members_of(group: dist.ProcessGroup | None) -> set[int]:
+    """Its ranks, by their numbers in the whole world."""
+    return {*dist.get_process_group_ranks(group)}
+
+
 class Ranks:
     """Every method is a collective."""
 
@@ -32,7 +37,7 @@ class Ranks:
         self._group, self.own, self.count = group, dist.get_rank(group), dist.get_world_size(group)
         if self.own < 0:
             raise ValueError(f"rank {dist.get_rank()} is not in the group")
-        self._wire = torch.device("cpu")
+        self.members, self._wire = members_of(group), torch.device("cpu")
         if "nccl" in dist.get_backend_config(group):
             is_gpu = isinstance(device, torch.device) and device.type == "cuda"
             self._wire = torch.empty(0, device=device if is_gpu else "cuda").device

@@ -14,8 +14,8 @@ from .._host_table import HostTable
 from .._plan import IndexPlan, resolve
 from .._primitives import Map, Reduce, distinct, sparse_rows
 from ._backward import require_reverse_mode, watch
-from ._bare_shards import refuse_bare_shards
 from ._checkpoint import Shard, own_rows
+from ._not_replicas import protect_shards
 from ._ranks import Ranks
 
 #: What a rank tells the others of itself, in a selection.
@@ -128,8 +128,7 @@ class ShardedTable:
                 )
         self._offsets = (0, *itertools.accumulate(shape[0] for shape, _ in outlines))
         count_of("the number of rows in all shards", self._offsets[-1])
-        if self._ranks.count > 1:
-            refuse_bare_shards(self)
+        protect_shards(self)
 
     @property
     def local_rows(self) -> Tensor | HostTable:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 from torch.nn import Module, ParameterList
+from torch.nn.parallel import DistributedDataParallel
 
 from .._arguments import (
     FILL,
@@ -229,6 +230,7 @@ class EmbeddingBags(Module):
 
     @torch.compiler.disable(reason="its tables have no dense gradient, or are in host memory")  # type: ignore[untyped-decorator]
     def _pool_outside_graph(self, tables: list[Tensor], bags: Bags, wide: bool) -> Tensor:
+        _require_unreplicated(tables)
         keeps = self._optimizers and not torch._C._are_functorch_transforms_active()
         if not keeps and not self._crosses_bus():
             return self._pool_plainly(tables, bags, wide)
@@ -251,6 +253,18 @@ class EmbeddingBags(Module):
                 "an optimizer of gatherix's cannot train a table that is computed from another"
             )
         return Keep.apply(pooled, learner, bags, self._kept)  # type: ignore[no-any-return]
+
+
+def _require_unreplicated(tables: list[Tensor]) -> None:
+    """Each replica would be trained on its own rank's batches alone."""
+    wrapper = DistributedDataParallel._active_ddp_module
+    if wrapper is None or not torch.is_grad_enabled():
+        return
+    if {id(it) for it in tables if it.requires_grad} & {*map(id, wrapper._module_parameters)}:
+        raise RuntimeError(
+            "DistributedDataParallel cannot average the gradients of an EmbeddingBags, which are "
+            "never dense; use distributed.ShardedEmbeddingBags"
+        )
 
 
 @functools.cache
