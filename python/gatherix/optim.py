@@ -7,6 +7,7 @@ updates of 16-bit tables are rounded stochastically.
 `lr` may be a tensor on the tables' device, which a CUDA graph then reads on each replay.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -25,6 +26,10 @@ __all__ = ["SGD", "Adagrad", "Adam", "RowWiseAdagrad"]
 
 #: That of a `state_dict`, which has it in its group of parameters.
 _FORMAT = 1
+
+
+def _are_the_same(ours: list[Tensor], theirs: list[Tensor]) -> bool:
+    return len(ours) == len(theirs) and all(map(operator.is_, ours, theirs))
 
 
 class _Fused(torch.optim.Optimizer):
@@ -129,15 +134,21 @@ class _Fused(torch.optim.Optimizer):
                     f"table {number} has a gradient from outside its module's lookups, or from "
                     "before this optimizer was made, which it cannot apply"
                 )
-        if any(it.grad._version != it.version for it in self._tables._kept):
-            raise RuntimeError(
-                "the gradient of a lookup's result was changed in place before the step"
-            )
+        learners = [it for it in tables if it.requires_grad]
+        for lookup in self._tables._kept:
+            if lookup.grad._version != lookup.version:
+                raise RuntimeError(
+                    "the gradient of a lookup's result was changed in place before the step"
+                )
+            if not _are_the_same(lookup.learners, learners):
+                raise RuntimeError(
+                    "a table was replaced, frozen or unfrozen between a lookup and the step"
+                )
 
     def _states_beside(self, tables: list[Tensor], device: torch.device) -> list[list[Tensor]]:
         """The count of steps, and each state of all tables, after following the module's `to()`."""
         (group,), first = self.param_groups, tables[0]
-        if any(ours is not theirs for ours, theirs in zip(group["params"], tables, strict=True)):
+        if not _are_the_same(group["params"], tables):
             self.state.update(
                 {new: self.state.pop(old) for old, new in zip(group["params"], tables, strict=True)}
             )

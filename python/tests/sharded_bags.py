@@ -1,5 +1,6 @@
 """Scenarios of `ShardedEmbeddingBags` and of checkpoints, for `sharded_ranks.py`."""
 
+import copy
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
 from test_tables import REFERENCES, SHAPES, WIDTHS, lookup
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import gatherix
@@ -147,6 +150,18 @@ def data_parallel_replicates_a_shard_only_on_ranks_outside_its_table(rank):
             wrapped_shard(pair)
 
 
+def fsdp_must_ignore_sharded_tables(rank):
+    mesh = init_device_mesh(torch.device(rank.device).type, (rank.count,))
+    bags = lookup(rank.device)
+    whole, sharded = map(Recommender, both(rank, dtype=torch.float64))
+    with torch.no_grad():
+        # The whole model's forward pass would gather shards of different sizes first, and abort.
+        with pytest.raises(RuntimeError, match="as those to ignore"):
+            fully_shard(copy.deepcopy(sharded), mesh=mesh).tables(*bags)
+        fully_shard(sharded, mesh=mesh, ignored_params={*sharded.tables.parameters()})
+        torch.testing.assert_close(sharded(*bags), whole(*bags))
+
+
 def ranks_with_one_seed_draw_different_rows(rank):
     first = ShardedEmbeddingBags([(40, 1)], device=rank.device).weights[0][0]
     dist.all_gather_object(firsts := [None] * rank.count, first.item())
@@ -231,6 +246,7 @@ SCENARIOS = [
     a_fault_of_one_rank_is_raised_by_all,
     data_parallel_leaves_sharded_tables_alone,
     data_parallel_replicates_a_shard_only_on_ranks_outside_its_table,
+    fsdp_must_ignore_sharded_tables,
     ranks_with_one_seed_draw_different_rows,
     a_checkpoint_loads_whole_on_fewer_ranks,
     a_checkpoint_has_every_shard_of_a_table,

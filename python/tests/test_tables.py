@@ -246,6 +246,26 @@ def test_a_step_refuses_a_gradient_that_it_would_get_wrong(device):
     assert_same_bits(tables, before)
 
 
+def test_a_lookup_trains_only_the_tables_that_it_was_made_with(device):
+    tables, bags = EmbeddingBags(SHAPES, device=device), lookup(device)
+    optimizer, before = gx.optim.SGD(tables, lr=0.1), copy.deepcopy(tables)
+    hook = tables.weights[2].register_hook(torch.zeros_like)
+    with hook, pytest.raises(RuntimeError, match="has a hook on its gradient"):
+        tables(*bags)
+    with pytest.raises(RuntimeError, match="in the place of the module's own"):
+        torch.func.functional_call(tables, {"weights.1": 2 * tables.weights[1]}, bags)
+    torch.func.functional_call(tables, dict(before.named_parameters()), bags).sum().backward()
+    with pytest.raises(RuntimeError, match="was replaced"):
+        optimizer.step()
+    for learns in (False, True):
+        optimizer.zero_grad()
+        tables(*bags).sum().backward()
+        tables.weights[1].requires_grad_(learns)
+        with pytest.raises(RuntimeError, match="frozen or unfrozen"):
+            optimizer.step()
+    assert_same_bits(tables, before)
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [

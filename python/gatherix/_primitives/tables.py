@@ -64,6 +64,9 @@ class _OverTables(Primitive):
     def operands(self) -> Operands:
         return [*super().operands(), *(() if self.frozen else self.tables)]
 
+    def survey(self, *others: Tensor) -> bool | None:
+        return super().survey(*others) and self.needs_grad(*others)
+
     def with_operands(self, operands: Operands) -> Primitive:
         call = super().with_operands(operands[:1])
         return call if self.frozen else call.but(tables=[*operands[1:]])

@@ -171,6 +171,11 @@ class ShardedEmbeddingBags(EmbeddingBags):
     def _request(self, bags: Bags) -> _Request:
         """All that can go wrong on one rank alone, before anything has travelled."""
         require_reverse_mode(f"a {_NAME}")
+        if getattr(self.weights, "_is_fsdp_managed_module", False):
+            raise RuntimeError(
+                "FSDP would take the ranks' shards for one tensor; give it the module's "
+                "parameters as those to ignore"
+            )
         device, dtype, count = self._device(), self.weights[0].dtype, self._ranks.count
         # A lookup in tables without columns checks all the rest.
         hollow = [torch.empty(rows, 0, dtype=dtype, device=device) for rows, _ in self._shapes]

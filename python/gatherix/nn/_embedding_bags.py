@@ -22,7 +22,7 @@ from .._arguments import (
 )
 from .._host_memory import on_huge_pages
 from .._primitives import Bags, PoolBags
-from ._gradients import Keep, Kept, ToHost
+from ._gradients import Kept, ToHost, keep
 from ._host import Locks, fetch
 
 #: The most elements that are drawn at a time, so that a table in host memory may outgrow the card.
@@ -230,7 +230,8 @@ class EmbeddingBags(Module):
 
     @torch.compiler.disable(reason="its tables have no dense gradient, or are in host memory")  # type: ignore[untyped-decorator]
     def _pool_outside_graph(self, tables: list[Tensor], bags: Bags, wide: bool) -> Tensor:
-        _require_unreplicated(tables)
+        learners = [it for it in tables if it.requires_grad] if torch.is_grad_enabled() else []
+        _require_unreplicated(learners)
         keeps = self._optimizers and not torch._C._are_functorch_transforms_active()
         if not keeps and not self._crosses_bus():
             return self._pool_plainly(tables, bags, wide)
@@ -243,24 +244,17 @@ class EmbeddingBags(Module):
         pooled = PoolBags(
             rows, index, offsets, policy, wide, True, [], weights, mean, tables[0].dtype
         )()
-        learner = next((it for it in tables if it.requires_grad), None)
-        if learner is None or not torch.is_grad_enabled():
+        if not learners:
             return pooled
         if not self._optimizers:
             return ToHost.apply(pooled, bags, self._rule(), *tables)  # type: ignore[no-any-return]
-        if not learner.is_leaf:
-            raise RuntimeError(
-                "an optimizer of gatherix's cannot train a table that is computed from another"
-            )
-        return Keep.apply(pooled, learner, bags, self._kept)  # type: ignore[no-any-return]
+        return keep(pooled, learners, bags, self._kept)
 
 
-def _require_unreplicated(tables: list[Tensor]) -> None:
+def _require_unreplicated(learners: list[Tensor]) -> None:
     """Each replica would be trained on its own rank's batches alone."""
     wrapper = DistributedDataParallel._active_ddp_module
-    if wrapper is None or not torch.is_grad_enabled():
-        return
-    if {id(it) for it in tables if it.requires_grad} & {*map(id, wrapper._module_parameters)}:
+    if wrapper is not None and {*map(id, learners)} & {*map(id, wrapper._module_parameters)}:
         raise RuntimeError(
             "DistributedDataParallel cannot average the gradients of an EmbeddingBags, which are "
             "never dense; use distributed.ShardedEmbeddingBags"

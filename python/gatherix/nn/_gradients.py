@@ -16,6 +16,8 @@ from .._streams import is_capturing
 class Kept:
     """A lookup that awaits a step. Its gradient is too large to copy, so its version is noted."""
 
+    #: The tables that required grad.
+    learners: list[Tensor]
     bags: Bags
     grad: Tensor
     version: int
@@ -23,14 +25,27 @@ class Kept:
     is_in_graph: bool
 
 
-class Keep(torch.autograd.Function):
-    """The identity, whose backward pass adds to `kept`. One of the tables stands for them all."""
+def keep(pooled: Tensor, learners: list[Tensor], bags: Bags, kept: list[Kept]) -> Tensor:
+    """`pooled`, whose backward pass adds its lookup to `kept`."""
+    for table in learners:
+        if table._backward_hooks or type(table) is Tensor:
+            raise RuntimeError(
+                "an optimizer of gatherix's can train neither a table that has a hook on its "
+                "gradient, which is never stored, nor a tensor in the place of the module's own"
+            )
+    return _Keep.apply(pooled, learners[0], learners, bags, kept)  # type: ignore[no-any-return]
+
+
+class _Keep(torch.autograd.Function):
+    """The first table stands for them all in the graph, where each would cost the host 3 µs."""
 
     repeats_its_index = True
 
     @staticmethod
-    def forward(ctx: Any, pooled: Tensor, table: Tensor, bags: Bags, kept: list[Kept]) -> Tensor:
-        ctx.kept, ctx.dtype = kept, table.dtype
+    def forward(
+        ctx: Any, pooled: Tensor, _: Tensor, learners: list[Tensor], bags: Bags, kept: list[Kept]
+    ) -> Tensor:
+        ctx.learners, ctx.kept, ctx.dtype = learners, kept, learners[0].dtype
         ctx.save_for_backward(*bags)
         ctx.mark_dirty(pooled)
         return pooled
@@ -42,13 +57,10 @@ class Keep(torch.autograd.Function):
             # The caller may fill these with the next batch before the step.
             if weights is not None:
                 weights = weights.detach().to(accumulator(ctx.dtype), copy=True)
+            bags = Bags(index.clone(), offsets.clone(), weights)
             own = cast(grad.detach(), ctx.dtype)
-            ctx.kept.append(
-                Kept(
-                    Bags(index.clone(), offsets.clone(), weights), own, own._version, is_capturing()
-                )
-            )
-        return grad if ctx.needs_input_grad[0] else None, None, None, None
+            ctx.kept.append(Kept(ctx.learners, bags, own, own._version, is_capturing()))
+        return grad if ctx.needs_input_grad[0] else None, None, None, None, None
 
 
 def _is_wanted(node: Any) -> bool:
