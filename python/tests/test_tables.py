@@ -241,9 +241,32 @@ def test_a_step_refuses_a_gradient_that_it_would_get_wrong(device):
     tables.weights[1].norm().backward()
     with pytest.raises(RuntimeError, match="table 1 has a gradient from outside"):
         optimizer.step()
-    with pytest.raises(RuntimeError, match="never stored"):
-        torch.autograd.grad(tables(*bags).sum(), tables.weights[0])
+    for asked in (tables.weights[0], tables.weights[1], [*tables.weights]):
+        with pytest.raises(RuntimeError, match="never stored"):
+            torch.autograd.grad(tables(*bags).sum(), asked, allow_unused=True)
     assert_same_bits(tables, before)
+
+
+@pytest.mark.parametrize("named", [lambda it: it, torch.autograd.graph.get_gradient_edge])
+def test_a_backward_pass_is_for_all_tables_or_for_none(device, named):
+    tables, (index, offsets) = EmbeddingBags(SHAPES, device=device), lookup(device)[:2]
+    optimizer, before = gx.optim.SGD(tables, lr=0.1), copy.deepcopy(tables)
+    weights = torch.ones(len(index), device=device, requires_grad=True)
+
+    def train(*inputs):
+        loss = tables(index, offsets, weights).sum()
+        loss.backward(inputs=[named(it) for it in inputs])
+        optimizer.step()
+
+    for table in tables.weights[:2]:
+        with pytest.raises(RuntimeError, match="only some of the tables"):
+            train(table)
+    train(weights)
+    assert_same_bits(tables, before)
+    tables.weights[0].requires_grad_(False)
+    train(*tables.weights[1:])
+    assert torch.equal(tables.weights[0], before.weights[0])
+    assert not torch.equal(tables.weights[1], before.weights[1])
 
 
 def test_a_lookup_trains_only_the_tables_that_it_was_made_with(device):

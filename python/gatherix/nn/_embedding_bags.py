@@ -1,6 +1,5 @@
 """Many tables as one module."""
 
-import functools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
@@ -8,7 +7,6 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 from torch.nn import Module, ParameterList
-from torch.nn.parallel import DistributedDataParallel
 
 from .._arguments import (
     FILL,
@@ -23,6 +21,7 @@ from .._arguments import (
 from .._host_memory import on_huge_pages
 from .._primitives import Bags, PoolBags
 from ._gradients import Kept, ToHost, keep
+from ._guards import guard, require_unreplicated
 from ._host import Locks, fetch
 
 #: The most elements that are drawn at a time, so that a table in host memory may outgrow the card.
@@ -180,7 +179,7 @@ class EmbeddingBags(Module):
 
     def _keep_for(self, optimizer: torch.optim.Optimizer) -> None:
         """While `optimizer` lives, a backward pass keeps its lookups, and gives no `grad`."""
-        _extend_zero_grad()
+        guard(self)
         self._optimizers.add(optimizer)
 
     def extra_repr(self) -> str:
@@ -231,7 +230,7 @@ class EmbeddingBags(Module):
     @torch.compiler.disable(reason="its tables have no dense gradient, or are in host memory")  # type: ignore[untyped-decorator]
     def _pool_outside_graph(self, tables: list[Tensor], bags: Bags, wide: bool) -> Tensor:
         learners = [it for it in tables if it.requires_grad] if torch.is_grad_enabled() else []
-        _require_unreplicated(learners)
+        require_unreplicated(learners)
         keeps = self._optimizers and not torch._C._are_functorch_transforms_active()
         if not keeps and not self._crosses_bus():
             return self._pool_plainly(tables, bags, wide)
@@ -249,31 +248,3 @@ class EmbeddingBags(Module):
         if not self._optimizers:
             return ToHost.apply(pooled, bags, self._rule(), *tables)  # type: ignore[no-any-return]
         return keep(pooled, learners, bags, self._kept)
-
-
-def _require_unreplicated(learners: list[Tensor]) -> None:
-    """Each replica would be trained on its own rank's batches alone."""
-    wrapper = DistributedDataParallel._active_ddp_module
-    if wrapper is not None and {*map(id, learners)} & {*map(id, wrapper._module_parameters)}:
-        raise RuntimeError(
-            "DistributedDataParallel cannot average the gradients of an EmbeddingBags, which are "
-            "never dense; use distributed.ShardedEmbeddingBags"
-        )
-
-
-@functools.cache
-def _extend_zero_grad() -> None:
-    """Makes any module's `zero_grad` drop the lookups that are kept within it.
-
-    PyTorch's has no hook, and does not call that of a submodule.
-    """
-    zero_grad = Module.zero_grad
-
-    @functools.wraps(zero_grad)
-    def extended(self: Module, set_to_none: bool = True) -> None:
-        zero_grad(self, set_to_none)
-        for module in self.modules():
-            if isinstance(module, EmbeddingBags):
-                module._kept.clear()
-
-    Module.zero_grad = extended  # type: ignore[method-assign]
