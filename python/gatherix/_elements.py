@@ -78,11 +78,24 @@ def scatter_elements_(
     row-major order of the index, after the old value. As in PyTorch, `source` may be larger than
     `index`. A bad index leaves `target` untouched.
     """
+    return fold_elements_(target, dim, index, source, fold_of(reduce, _FOLDS), True, bounds)
+
+
+def fold_elements_(
+    target: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    fold: str,
+    counts_target: bool = True,
+    bounds: Bounds = "error",
+) -> Tensor:
+    """`scatter_elements_`, with all the folds of `Join`."""
     selection = _along("scatter_elements", "target", target, dim, index, bounds)
     require_tensor("source", source)
     if not _fits(index, source):
         raise ValueError(f"source has shape {[*source.shape]}, but index has {[*index.shape]}")
-    return selection.put_(target, corner(source, index.shape), fold_of(reduce, _FOLDS))
+    return selection.put_(target, corner(source, index.shape), fold, counts_target)
 
 
 def gather_nd(

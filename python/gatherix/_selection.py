@@ -28,6 +28,10 @@ def corner(tensor: Tensor, shape: Sequence[int], but: range = range(0)) -> Tenso
     return tensor
 
 
+def _is_update(fold: str, counts_target: bool) -> bool:
+    return fold == "last" or (fold == "sum" and counts_target)
+
+
 def fold_rows(
     name: str,
     target: Tensor | None,
@@ -39,8 +43,9 @@ def fold_rows(
     runs: int = 1,
 ) -> Update | Join:
     arguments = (name, target, source, dim, map, fold)
-    is_update = fold == "last" or (fold == "sum" and counts_target)
-    return Update(*arguments, runs=runs) if is_update else Join(*arguments, counts_target)
+    if _is_update(fold, counts_target):
+        return Update(*arguments, runs=runs)
+    return Join(*arguments, counts_target)
 
 
 @dataclass
@@ -198,8 +203,8 @@ class Selection:
             table, strides = self._spanned(covered)
             map = self.map(strides, table.shape[self.dims.start])
         else:
-            # The gradients of the other folds need the old values.
-            old = target if fold in ("sum", "last") else target.clone()
+            # The gradient of a `Join` needs the old values.
+            old = target if _is_update(fold, counts_target) else target.clone()
             covered.copy_(self.joined(old, source, fold, counts_target))
             return target
         self._call(None, source, map, fold, counts_target, is_flat).in_place(table)

@@ -123,11 +123,16 @@ class deterministic:
 
 
 class NoVaryingSums(TorchDispatchMode):
+    SCATTERS = ("index_add", "index_copy", "index_put", "index_reduce", "scatter", "put")
+    PRODUCTS = ("mm", "addmm", "_sparse_addmm", "_sparse_mm")
+
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if func.namespace == "aten" and func.overloadpacket.__name__.startswith(
-            ("index_add", "scatter_add", "index_put", "_sparse_addmm", "_sparse_mm")
-        ):
+        name = func.overloadpacket.__name__ if func.namespace == "aten" else ""
+        is_extreme = name.startswith("scatter_reduce") and args[4] in ("amin", "amax")
+        if name.startswith((*self.SCATTERS, "embedding_dense_backward")) and not is_extreme:
             assert not args[0].is_floating_point(), func
+        if name.startswith(self.PRODUCTS):
+            assert all(it.layout == torch.strided for it in leaves_of(args)), func
         return func(*args, **(kwargs or {}))
 
 
@@ -251,6 +256,17 @@ def test_an_unfused_layer_repeats_on_a_sparse_matrix(rand, edges):
     x = rand(NODES, WIDTH)
     matrix = torch.sparse_coo_tensor(edges, rand(EDGES).detach(), (NODES, NODES)).to_sparse_csr()
     check(UNFUSED["no fused TAGConv"], x, matrix, status="TAGConv", learners=[x])
+
+
+def test_an_unfused_softmax_repeats_on_a_sparse_matrix(rand, edges):
+    x = rand(NODES, WIDTH)
+    matrix = torch.sparse_coo_tensor(edges, rand(EDGES).detach(), (NODES, NODES)).to_sparse_csr()
+    check(layer("AGNNConv", add_self_loops=False), x, matrix, status="AGNNConv", learners=[x])
+
+
+@pytest.mark.parametrize("name", ["gcn", "gat", "gat-options", "gatv2", "transformer"])
+def test_sparse_features(name, rand, edges):
+    check(LAYERS[name], rand(NODES, WIDTH).detach().round().to_sparse(), edges)
 
 
 def test_unknown_code_is_not_fused(monkeypatch, rand, edges):

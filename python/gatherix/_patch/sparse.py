@@ -8,7 +8,8 @@ from .._sparse import LAYOUTS, sparse_mm
 from .checks import FORM, Repeatable, Unrepeatable, Writable, require, require_alike
 
 
-def mm(left: Tensor, right: Tensor) -> Tensor:
+def require_product(left: Tensor, right: Tensor) -> None:
+    """Of a sparse matrix and a dense one, in either order."""
     if torch.strided not in (left.layout, right.layout) or left.layout == right.layout:
         raise Repeatable(FORM)
     require_alike(left, right)
@@ -20,7 +21,13 @@ def mm(left: Tensor, right: Tensor) -> Tensor:
     if not is_plain or matrix.dtype not in FLOATS or max(*matrix.shape, matrix._nnz()) >= 2**32 - 1:
         raise Unrepeatable
     require(left.shape[1] == right.shape[0] and matrix.dense_dim() == 0)
-    return sparse_mm(left, right) if matrix is left else sparse_mm(right.t(), left.T).T.contiguous()
+
+
+def mm(left: Tensor, right: Tensor) -> Tensor:
+    require_product(left, right)
+    if right.layout == torch.strided:
+        return sparse_mm(left, right)
+    return sparse_mm(right.t(), left.T).T.contiguous()
 
 
 def _added(self: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:

@@ -175,16 +175,16 @@ def gat(
     first, second = _pair(layer, x, edge_index, needs_both=False)
     require_one_reading(layer, first, second)
     asks = _asks_for_weights(layer, edge_index, edge_attr, return_attention_weights)
-    residual = None if second is None or layer.res is None else layer.res(second)
+    residual = None if second is None or layer.res is None else mapped(layer.res, second)
     if isinstance(x, Tensor) and layer.lin is not None:
-        first = second = layer.lin(x)
+        first = second = mapped(layer.lin, x)
         of_first, of_second = _scores(first, layer.att_src, layer.att_dst)
     else:
         maps = (layer.lin_src, layer.lin_dst) if layer.lin is None else (layer.lin, layer.lin)
-        first = maps[0](first)
+        first = mapped(maps[0], first)
         (of_first,) = _scores(first, layer.att_src)
         if second is not None:
-            second = maps[1](second)
+            second = mapped(maps[1], second)
             (of_second,) = _scores(second, layer.att_dst)
     plan, features = _gat_graph(layer, (first, second), edge_index, size, edge_attr)
     if second is None:
@@ -215,7 +215,7 @@ def gatv2(
     asks = _asks_for_weights(layer, edge_index, edge_attr, return_attention_weights)
     if edge_attr is not None and layer.lin_edge is None:
         raise Unfused("it got edge features, but has no edge_dim")
-    residual = None if layer.res is None else layer.res(second)
+    residual = None if layer.res is None else mapped(layer.res, second)
     source = _in_heads(layer, mapped(layer.lin_l, first))
     is_shared = layer.share_weights and isinstance(x, Tensor)
     target = source if is_shared else _in_heads(layer, mapped(layer.lin_r, second))

@@ -14,6 +14,7 @@ from torch_geometric.nn import Linear
 from .._arguments import FLOATS
 from .._primitives import is_eager
 from .._reductions import segment_reduce
+from ._sums import RepeatableSums
 
 #: With fewer elements, the host's time for another autograd node outweighs the gain.
 _LEAST_ELEMENTS = 1 << 23
@@ -68,6 +69,9 @@ def biased(rows: Tensor, bias: Tensor | None) -> Tensor:
 
 def mapped(lin: Any, rows: Tensor) -> Tensor:
     """`lin(rows)`."""
+    if rows.layout != torch.strided:
+        with RepeatableSums():
+            return lin(rows)  # type: ignore[no-any-return]
     if not (_pays(rows, getattr(lin, "bias", None)) and is_plain(lin)):
         return lin(rows)  # type: ignore[no-any-return]
     return _Added.apply(linear(rows, lin.weight, lin.bias.detach()), lin.bias)  # type: ignore[no-any-return]

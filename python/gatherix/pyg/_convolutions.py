@@ -128,7 +128,7 @@ def gcn(layer: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = Non
     if not x.is_floating_point():
         raise Unfused("its features were not floats")
     edges = _cached_or_normalized(layer, x, edge_index, edge_weight, 2 if layer.improved else 1)
-    return biased(_aggregate(layer, layer.lin(x), *edges), layer.bias)
+    return biased(_aggregate(layer, mapped(layer.lin, x), *edges), layer.bias)
 
 
 def sg(layer: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Any:
@@ -192,7 +192,7 @@ def sage(layer: Any, x: Any, edge_index: Any, size: Any = None) -> Tensor:
         first = layer.lin(first).relu()
     out = mapped(layer.lin_l, _neighbours(layer, (first, root), edge_index, size, None, False))
     if layer.root_weight and root is not None:
-        out = out + layer.lin_r(root)
+        out = out + mapped(layer.lin_r, root)
     return normalize(out, dim=-1) if layer.normalize else out
 
 
@@ -201,7 +201,7 @@ def graph_conv(
 ) -> Any:
     pair = _pair(layer, x, edge_index, edge_weight)
     out = mapped(layer.lin_rel, _neighbours(layer, pair, edge_index, size, edge_weight, True))
-    return out if pair[1] is None else out + layer.lin_root(pair[1])
+    return out if pair[1] is None else out + mapped(layer.lin_root, pair[1])
 
 
 def gin(layer: Any, x: Any, edge_index: Any, size: Any = None) -> Any:
