@@ -198,6 +198,12 @@ def test_edge_features_and_returned_weights(name, flow, asks, rand, edges):
     )
 
 
+@pytest.mark.parametrize("name", ATTENTION)
+def test_asking_for_the_weights_leaves_the_result_as_it_is(name, rand, edges):
+    conv, x = accelerate(LAYERS[name]().to(edges.device, torch.float64)), rand(NODES, WIDTH)
+    assert torch.equal(conv(x, edges, return_attention_weights=True)[0], conv(x, edges))
+
+
 @pytest.mark.parametrize("fill", ["add", "max", "mul", 0.5, torch.tensor([1.0, 2.0, 3.0])], ids=str)
 def test_the_features_of_self_loops(fill, rand, edges):
     make = functools.partial(ATTENTION["gat"], edge_dim=3, fill_value=fill)

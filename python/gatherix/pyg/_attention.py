@@ -1,7 +1,7 @@
 """The attention layers. Each public function is a `forward`.
 
-They are fused, unless the caller asks for the weights, or edge features enter as whole rows. Then
-they take the same steps one by one, on the same plan.
+They are fused, unless edge features enter as whole rows. Then they take the same steps one by one,
+on the same plan. So do the weights that a caller asks for, which leave the result as it is.
 """
 
 import math
@@ -196,9 +196,7 @@ def gat(
         sums = _at_sources(widened(scores[0]), plan) + _at_targets(widened(scores[1]), plan)
         weights = _softmax(leaky_relu(sums if bias is None else sums + bias, slope), plan)
         weights = weights if mask is None else weights * mask
-        out = spmm(values, plan, weights)
-    else:
-        out = gat_attention(*scores, values, plan, negative_slope=slope, bias=bias, weights=mask)
+    out = gat_attention(*scores, values, plan, negative_slope=slope, bias=bias, weights=mask)
     out = _joined(layer, out, torch.promote_types(out.dtype, layer.att_src.dtype))
     return _gat_result(layer, out, residual, plan, weights)
 
@@ -227,6 +225,7 @@ def gatv2(
             sums = sums + _in_heads(layer, layer.lin_edge(features))
         weights = _softmax((leaky_relu(sums, slope) * layer.att).sum(-1), plan)
         weights = weights if mask is None else weights * mask
+    if features is not None:
         out = spmm(source, plan, weights)
     else:
         out = gatv2_attention(
@@ -252,9 +251,9 @@ def transformer(
     nodes = (first.shape[0], second.shape[0])
     size = sizes_of(edge_index, None, *(nodes[::-1] if is_reversed(layer) else nodes))
     graph = Graph.of(layer, edge_index, size)
-    plan, mask = graph.plan, _mask(layer, graph.plan, value)
+    plan, mask, rows = graph.plan, _mask(layer, graph.plan, value), None
     if asks or layer.lin_edge is not None:
-        scores, rows = widened(sddmm(key, query, plan)), None
+        scores = widened(sddmm(key, query, plan))
         if layer.lin_edge is not None:
             features = _edge_features(edge_index, graph, edge_attr)
             if features is None:
@@ -262,10 +261,10 @@ def transformer(
             rows = _in_heads(layer, layer.lin_edge(features))
             scores = scores + (_at_targets(query, plan) * rows).sum(-1)
         weights = _softmax(scores / math.sqrt(layer.out_channels), plan)
+    if rows is not None:
         kept = weights if mask is None else weights * mask
         out = spmm(value, plan, kept)
-        if rows is not None:
-            out = out + Reduce("accelerate", rows * kept[..., None], 0, None, ends_of(plan)[1])()
+        out = out + Reduce("accelerate", rows * kept[..., None], 0, None, ends_of(plan)[1])()
     else:
         out = dot_attention(query, key, value, plan, weights=mask)
     # On a GPU, autocast runs the sums of PyG's scores in float32.
