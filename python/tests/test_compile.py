@@ -287,6 +287,16 @@ def test_other_sizes_need_no_recompilation(rand, edges):
 
 
 @pytest.mark.parametrize(
+    "rows", [lambda x, i: 2 * len(x) + 1, lambda x, i: int(i.max()) + 1], ids=["shapes", "data"]
+)
+def test_a_result_whose_size_no_input_has(rows, rand, edges):
+    def pool(x, edges):
+        return x.new_zeros(rows(x, edges[1]), WIDTH).index_add(0, edges[1], x[edges[0]])
+
+    check(pool, rand(NODES, WIDTH), edges, dynamic=True, fullgraph=True)
+
+
+@pytest.mark.parametrize(
     "function",
     [lambda x, i: x[i].exp(), lambda x, i: summed(x[:2], i), lambda x, i: F.nll_loss(x[:2], i)],
     ids=["gather", "scatter", "loss"],

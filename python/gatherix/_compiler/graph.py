@@ -1,5 +1,6 @@
 """Reads an FX graph of ATen's operators, and writes traced Python into it."""
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -118,12 +119,17 @@ def emit_early(function: Callable[..., Any], *arguments: Any) -> Any:
     return emit(_after(*nodes), function, *arguments)
 
 
+def _is_tangent(node: Node) -> bool:
+    return node.op == "placeholder" and node.name.startswith("tangents")
+
+
 def extent(whole: Node, dim: int) -> Node | int:
     """That size, from the first node that has it, so that nothing else is kept alive for it."""
     size = value(whole).shape[dim]
     if isinstance(size, int):
         return size
-    for node in whole.graph.nodes:
+    # The forward pass cannot read a size from the gradient of its result.
+    for node in itertools.filterfalse(_is_tangent, whole.graph.nodes):
         found = node.meta.get("val")
         if isinstance(found, torch.SymInt) and same(found, size):
             return node  # type: ignore[no-any-return]
