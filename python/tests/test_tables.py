@@ -272,9 +272,10 @@ def test_a_backward_pass_is_for_all_tables_or_for_none(device, named):
 def test_a_lookup_trains_only_the_tables_that_it_was_made_with(device):
     tables, bags = EmbeddingBags(SHAPES, device=device), lookup(device)
     optimizer, before = gx.optim.SGD(tables, lr=0.1), copy.deepcopy(tables)
-    hook = tables.weights[2].register_hook(torch.zeros_like)
-    with hook, pytest.raises(RuntimeError, match="has a hook on its gradient"):
-        tables(*bags)
+    last = tables.weights[2]
+    for register in (last.register_hook, last.register_post_accumulate_grad_hook):
+        with register(print), pytest.raises(RuntimeError, match="has a hook on its gradient"):
+            tables(*bags)
     with pytest.raises(RuntimeError, match="in the place of the module's own"):
         torch.func.functional_call(tables, {"weights.1": 2 * tables.weights[1]}, bags)
     torch.func.functional_call(tables, dict(before.named_parameters()), bags).sum().backward()

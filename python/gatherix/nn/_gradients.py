@@ -28,7 +28,7 @@ class Kept:
 def keep(pooled: Tensor, learners: list[Tensor], bags: Bags, kept: list[Kept]) -> Tensor:
     """`pooled`, whose backward pass adds its lookup to `kept`."""
     for table in learners:
-        if table._backward_hooks or type(table) is Tensor:
+        if table._backward_hooks or table._post_accumulate_grad_hooks or type(table) is Tensor:
             raise RuntimeError(
                 "an optimizer of gatherix's can train neither a table that has a hook on its "
                 "gradient, which is never stored, nor a tensor in the place of the module's own"
