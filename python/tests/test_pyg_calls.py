@@ -94,6 +94,8 @@ OTHERS = {
     "integers": lambda x, y, i: x * assigned(i, i, y.detach()[:, 0, 0].long())[:5],
     "scatter, of a value": lambda x, y, i: x.scatter(0, spread(i), value=2.0),
     "repeat_interleave": lambda x, y, i: x.repeat_interleave(2, 1),
+    "an empty index": lambda x, y, i: x.gather(0, i[:0]),
+    "ten dimensions": lambda x, y, i: x[(..., *[None] * 7)][i].index_select(1, i),
     "out": lambda x, y, i: torch.index_select(x.detach(), 0, i, out=y.new_empty(0)),
     "dense @ dense": lambda x, y, i: y @ x[0].T,
     "HashTensor": lambda x, y, i: HashTensor(i[:3] + 7, y[:3]).index_select(0, i[:2] + 7),

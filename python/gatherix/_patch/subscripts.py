@@ -87,7 +87,8 @@ def index_put_(
     chosen = selection.chosen
     require(values.dtype == self.dtype and values.device == self.device)
     require(values.dim() <= len(chosen))
-    require(all(it in (1, chosen[at]) for at, it in enumerate(values.shape, -values.dim())))
+    # Dynamo, which traces this for an unfused layer, can miss a symbolic size that is `in` a tuple.
+    require(all(it == 1 or it == chosen[at] for at, it in enumerate(values.shape, -values.dim())))
     target = self if order is None else self.permute(order)
     put_elements(
         writable, target, selection, values.expand(chosen), "sum" if accumulate else "last"

@@ -11,19 +11,28 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .._arguments import FLOATS
+from .._arguments import FLOATS, is_known
 from .._elements import fold_elements_, gather_elements
 from .._gathers import index_select
 from .._patch import sparse, subscripts
-from .._patch.checks import Declined, Repeatable, axis, require, require_alike, require_index
+from .._patch.checks import (
+    Declined,
+    Repeatable,
+    axis,
+    require,
+    require_alike,
+    require_index,
+    require_movable,
+)
 from .._scatters import index_add_, index_copy_
 from .._sparse import sparse_mm
 
 
 def _require_index(input: Tensor, index: Any) -> None:
     require(isinstance(index, Tensor) and input.layout == torch.strided)
-    require(0 not in (input.dim(), index.dim()))
+    require(0 not in (input.dim(), index.dim()) and not is_known(index.numel() == 0))
     require_index(index, input)
+    require_movable(input, index)
 
 
 def _require_grad(input: Tensor) -> None:
@@ -33,7 +42,7 @@ def _require_grad(input: Tensor) -> None:
 
 
 def _require_no_grad(source: Any) -> None:
-    """Of duplicates that overwrite, PyTorch gives a gradient to all, and gatherix to the last."""
+    """Where PyTorch's gradient is not gatherix's: it gives one to all duplicates that overwrite."""
     require(isinstance(source, Tensor) and not (source.requires_grad and torch.is_grad_enabled()))
 
 
@@ -132,6 +141,7 @@ def _getitem(input: Tensor, key: Any) -> Tensor:
     _require_grad(input)
     view, indices = _split(input, key)
     order, selection = subscripts.subscript("index", view, indices)
+    require_movable(view, *selection.indices)
     return selection.take(view if order is None else view.permute(order))
 
 
@@ -270,9 +280,14 @@ _FUNCTIONS: dict[Any, Any] = {
 }
 
 #: Other keywords that PyTorch takes for the same arguments.
-_ALIASES = {"axis": "dim", "mat2": "other", "x2": "other"} | dict.fromkeys(
-    ("x", "a", "x1"), "input"
-)
+_ALIASES = {
+    "axis": "dim",
+    "mat2": "other",
+    "x2": "other",
+    "x": "input",
+    "x1": "input",
+    "a": "input",
+}
 
 
 def _is_served(args: Any, kwargs: dict[str, Any]) -> bool:
