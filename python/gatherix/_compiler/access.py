@@ -8,6 +8,7 @@ import torch
 from torch.fx import Node
 
 from .._arguments import ERROR, WRAP
+from .._patch.elements import SCATTER_FOLDS
 from .._patch.rows import FOLDS
 from .graph import aten, calls, list_behind, prims, same, unwrapped, value
 
@@ -27,7 +28,7 @@ _BY_ROW = {
     aten.index_add.default: "sum",
     aten.index_reduce.default: None,
 }
-_FOLDS = FOLDS | {"add": "sum", "multiply": "prod"}
+_FOLDS = FOLDS | SCATTER_FOLDS
 
 
 @dataclass(frozen=True)

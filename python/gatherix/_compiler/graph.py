@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch._aot_autograd.utils import _is_tangent
 from torch._guards import detect_fake_mode
 from torch._inductor.pattern_matcher import fwd_only
 from torch.fx import Graph, Node
@@ -117,10 +118,6 @@ def emit_early(function: Callable[..., Any], *arguments: Any) -> Any:
     """`emit`, as early as can be, so that any later node can share the result."""
     nodes = (it for it in tree_flatten(arguments)[0] if isinstance(it, Node))
     return emit(_after(*nodes), function, *arguments)
-
-
-def _is_tangent(node: Node) -> bool:
-    return node.op == "placeholder" and node.name.startswith("tangents")
 
 
 def extent(whole: Node, dim: int) -> Node | int:

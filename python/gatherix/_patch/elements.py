@@ -22,6 +22,9 @@ from .checks import (
 )
 from .rows import FOLDS, in_pairs
 
+#: By the `reduce` of PyTorch's `scatter`, ours.
+SCATTER_FOLDS = {None: "last", "add": "sum", "multiply": "prod"}
+
 
 def along(name: str, self: Tensor, dim: int, index: Tensor) -> Selection:
     """Both have dimensions, and `dim` counts from the front."""
@@ -96,13 +99,12 @@ def scatter(
     *,
     reduce: str | None = None,
 ) -> Tensor:
-    folds = {None: "last", "add": "sum", "multiply": "prod"}
-    require(reduce in folds)
+    require(reduce in SCATTER_FOLDS)
     if not isinstance(src, Tensor):
         if reduce is None:
             raise Repeatable(FORM)
         src = torch.full((), src, dtype=self.dtype, device=self.device).expand(index.shape)
-    return _scatter("scatter", writable, self, dim, index, src, folds[reduce])
+    return _scatter("scatter", writable, self, dim, index, src, SCATTER_FOLDS[reduce])
 
 
 def scatter_add(writable: Writable, self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:

@@ -24,6 +24,7 @@ from .._patch.checks import (
     require_index,
     require_movable,
 )
+from .._patch.elements import SCATTER_FOLDS
 from .._scatters import index_add_, index_copy_
 from .._sparse import sparse_mm
 
@@ -146,7 +147,6 @@ def _getitem(input: Tensor, key: Any) -> Tensor:
 
 
 def _setitem(input: Tensor, key: Any, values: Any) -> None:
-    _require_no_grad(values)
     _index_put_(*_split(input, key), values)
 
 
@@ -209,9 +209,8 @@ def _scatter_(
 ) -> Tensor:
     _require_no_grad(src)
     _require_index(input, index)
-    folds = {None: "last", "add": "sum", "multiply": "prod"}
-    require(reduce in folds)
-    return fold_elements_(input, dim, index, src, folds[reduce])
+    require(reduce in SCATTER_FOLDS)
+    return fold_elements_(input, dim, index, src, SCATTER_FOLDS[reduce])
 
 
 def _sparse_mm(matrix: Tensor, dense: Tensor, reduce: Any = "sum") -> Tensor:
