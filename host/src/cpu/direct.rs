@@ -60,9 +60,10 @@ pub(super) unsafe fn add_directly(
 /// The columns must be adjacent `T`, and the source have the `len` rows that `lookup` has entries.
 unsafe fn add_each<T: Arithmetic>(lookup: Lookup, len: usize, columns: &Columns) {
     let (Strides { source, target, .. }, width) = (columns.row_strides, columns.len());
-    let terms = |position: usize| columns.source.offset(position as isize * source as isize).0;
-    let sums = |row: usize| columns.target.offset(row as isize * target as isize).0;
-    let add = |position: usize, row: usize, width: usize| {
+    let (first_term, first_sum) = (columns.source, columns.target);
+    let terms = move |position: usize| first_term.offset(position as isize * source as isize).0;
+    let sums = move |row: usize| first_sum.offset(row as isize * target as isize).0;
+    let add = move |position: usize, row: usize, width: usize| {
         // SAFETY: passed on to the caller; only one thread adds to this row.
         let (terms, sums) = unsafe {
             (
@@ -90,16 +91,12 @@ unsafe fn add_each<T: Arithmetic>(lookup: Lookup, len: usize, columns: &Columns)
         // SAFETY: passed on to the caller.
         unsafe {
             if width == 1 {
-                return lookup.for_each(
-                    0..len,
-                    lookahead(1),
-                    |row| prefetch(sums(row), 1),
-                    |position, outcome| {
-                        if let Outcome::Row(row) = outcome {
-                            add(position, row, 1)
-                        }
-                    },
-                );
+                // The loop is short enough for the processor to overlap its cache misses.
+                return lookup.for_each(0..len, 0, drop, move |position, outcome| {
+                    if let Outcome::Row(row) = outcome {
+                        add(position, row, 1)
+                    }
+                });
             }
             vectorised(
                 #[inline(always)]

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use gatherix_kernels::params::IndexKind;
 
+use super::simd::vectorised;
 use crate::problem::IndexMap;
 use crate::runtime::Address;
 use crate::tensor::{Bounds, Entries, Indices};
@@ -167,13 +168,19 @@ impl Lookup {
                     });
                 }
             } else {
-                for (position, row) in positions {
-                    let value = self.index.read(position) as u64;
-                    row.write(if value < self.index.size as u64 {
-                        value as usize
-                    } else {
-                        UNUSUAL
-                    });
+                let plain = |index: List| {
+                    for (position, row) in positions {
+                        let value = index.read(position) as u64;
+                        row.write(if value < index.size as u64 { value as usize } else { UNUSUAL });
+                    }
+                };
+                // As constants, the usual type and stride let the loop take vectors.
+                match self.index {
+                    index @ List { kind: IndexKind::I64, stride: 8, .. } => vectorised(
+                        #[inline(always)]
+                        || plain(List { kind: IndexKind::I64, stride: 8, ..index }),
+                    ),
+                    index => plain(index),
                 }
             }
             rows.assume_init_ref()

@@ -1,11 +1,13 @@
 //! Sums narrow rows in the contract's order with no sort, which would triple the time. Each
 //! row fills a leaf as its entries come by, and sets it aside when it is full.
 
+use std::array::from_fn;
+
 use gatherix_kernels::params::LEAF;
 
 use super::arithmetic::{Accumulator, Arithmetic, for_kind, pairwise};
 use super::lookup::{Lookup, Outcome};
-use super::prefetch::{lookahead, prefetch};
+use super::prefetch::{lookahead, prefetch_line};
 use super::status::first_bad;
 use super::strip::Strip;
 use crate::error::Result;
@@ -14,6 +16,8 @@ use crate::tensor::zeroed_vec;
 
 /// The most bytes of accumulators in a row. Wider rows repay a sort, and its several threads.
 const NARROW_BYTES: usize = 32;
+
+const MAX_WIDTH: usize = NARROW_BYTES / size_of::<f32>();
 
 /// Every row costs its share, so there may be at most so many for each entry.
 const ROWS_PER_ENTRY: usize = 2;
@@ -63,18 +67,43 @@ unsafe fn sum_of_width<T: Arithmetic>(
     accumulates: bool,
     width: usize,
 ) -> Result<()> {
-    let (mut leaves, mut any_bad) = (Leaves::<T::Sum>::new(map.rows, width)?, false);
-    let open = leaves.open.as_ptr();
+    // The sums of each row's last leaf, and its length.
+    let (mut open, mut lens) =
+        (zeroed_vec::<T::Sum>(map.rows * width)?, zeroed_vec::<u8>(map.rows)?);
+    let (open, lens, mut any_bad) = (&mut open[..], &mut lens[..], false);
+    open.fill(T::Sum::IDENTITY);
+    let (mut full, first_sum) = (FullLeaves { sums: vec![], places: vec![] }, open.as_ptr());
+    // Copies, which the loops need not read anew after each store.
+    let (strides, column) = (strip.row_strides(), |at: usize| at.min(width - 1));
+    let terms: [*mut T; MAX_WIDTH] = from_fn(|at| strip.source(0, column(at)));
+    let targets: [*mut T; MAX_WIDTH] = from_fn(|at| strip.target(0, column(at)));
+    let in_row = |first: *mut T, row: usize, stride: i64| {
+        first.wrapping_byte_offset(row as isize * stride as isize)
+    };
     // SAFETY: positions are within the index, and rows within the target.
     unsafe {
         Lookup::new(map).for_each(
             0..map.len(),
-            lookahead(1),
-            |row| prefetch(open.wrapping_add(row * width).cast(), 1),
+            // A scalar's loop is short enough for the processor to overlap its cache misses.
+            if width > 1 { lookahead(1) } else { 0 },
+            |row| {
+                if width > 1 {
+                    prefetch_line(first_sum.wrapping_add(row * width).cast())
+                }
+            },
             #[inline(always)]
             |position, outcome| match outcome {
                 Outcome::Row(row) => {
-                    leaves.add(row, |at| (*strip.source::<T>(position, at)).widen())
+                    let sums = open.get_unchecked_mut(row * width..(row + 1) * width);
+                    let len = lens.get_unchecked_mut(row);
+                    if u32::from(*len) == LEAF {
+                        full.set_aside(row, sums);
+                        *len = 0;
+                    }
+                    *len += 1;
+                    for (sum, first) in sums.iter_mut().zip(terms) {
+                        *sum = sum.plus((*in_row(first, position, strides.source)).widen());
+                    }
                 }
                 Outcome::Fill => {}
                 Outcome::Bad { .. } => any_bad = true,
@@ -83,11 +112,11 @@ unsafe fn sum_of_width<T: Arithmetic>(
         if any_bad {
             first_bad(map)?;
         }
-        leaves.join();
-        let rows = leaves.open.chunks_exact(width).zip(&leaves.lens).enumerate();
+        full.join(open, width);
+        let rows = open.chunks_exact(width).zip(&*lens).enumerate();
         for (row, (sums, _)) in rows.filter(|(_, (_, len))| **len > 0) {
-            for (at, &sum) in sums.iter().enumerate() {
-                let target = strip.target::<T>(row, at);
+            for (&sum, first) in sums.iter().zip(targets) {
+                let target = in_row(first, row, strides.target);
                 *target = T::narrow(if accumulates { (*target).widen().plus(sum) } else { sum });
             }
         }
@@ -95,47 +124,30 @@ unsafe fn sum_of_width<T: Arithmetic>(
     Ok(())
 }
 
-struct Leaves<S> {
-    width: usize,
-    /// The sums of each row's last leaf, and its length.
-    open: Vec<S>,
-    lens: Vec<u8>,
-    /// The sums of the earlier leaves, and for each its row and where it starts among those.
-    full: Vec<S>,
+/// The sums of the leaves that are not their row's last.
+struct FullLeaves<S> {
+    sums: Vec<S>,
+    /// For each leaf its row, and where it starts among the sums.
     places: Vec<(usize, usize)>,
 }
 
-impl<S: Accumulator> Leaves<S> {
-    #[inline(always)]
-    fn new(rows: usize, width: usize) -> Result<Self> {
-        let (mut open, lens) = (zeroed_vec(rows * width)?, zeroed_vec(rows)?);
-        open.fill(S::IDENTITY);
-        Ok(Self { width, open, lens, full: vec![], places: vec![] })
-    }
-
-    #[inline(always)]
-    fn add(&mut self, row: usize, term: impl Fn(usize) -> S) {
-        let (sums, len) = (&mut self.open[row * self.width..][..self.width], &mut self.lens[row]);
-        if u32::from(*len) == LEAF {
-            self.places.push((row, self.full.len()));
-            self.full.extend_from_slice(sums);
-            sums.fill(S::IDENTITY);
-            *len = 0;
-        }
-        sums.iter_mut().enumerate().for_each(|(at, sum)| *sum = sum.plus(term(at)));
-        *len += 1;
+impl<S: Accumulator> FullLeaves<S> {
+    /// Takes the `sums` of a row's leaf, and starts the next.
+    #[inline(never)]
+    fn set_aside(&mut self, row: usize, sums: &mut [S]) {
+        self.places.push((row, self.sums.len()));
+        self.sums.extend_from_slice(sums);
+        sums.fill(S::IDENTITY);
     }
 
     /// Leaves each row's whole sums in `open`.
-    fn join(&mut self) {
+    fn join(mut self, open: &mut [S], width: usize) {
         self.places.sort_unstable();
         let mut level = vec![];
         for places in self.places.chunk_by(|a, b| a.0 == b.0) {
-            for (at, last) in
-                self.open[places[0].0 * self.width..][..self.width].iter_mut().enumerate()
-            {
+            for (at, last) in open[places[0].0 * width..][..width].iter_mut().enumerate() {
                 level.clear();
-                level.extend(places.iter().map(|(_, start)| self.full[start + at]).chain([*last]));
+                level.extend(places.iter().map(|(_, start)| self.sums[start + at]).chain([*last]));
                 level.resize(level.len().next_power_of_two(), S::IDENTITY);
                 *last = pairwise(&mut level);
             }

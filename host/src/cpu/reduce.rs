@@ -52,6 +52,10 @@ pub(crate) unsafe fn reduce(
             build_plan(map, &plan, Needs::Pairs).map(|()| plan)?
         };
         let pairs = pairs(&plan)?;
+        // A broadcast source may have any number of columns.
+        if out.layout.len() == 0 {
+            return Ok(());
+        }
         if let (Fold::Product(kind), Update::Overwrite) = (reduce.fold, reduce.update) {
             fill(out, kind.one());
         }
@@ -80,6 +84,9 @@ pub(crate) unsafe fn spmm(reduce: &Reduce, sorted: &Adjacency, out: &RawView) ->
             reduce.fold.arg().inspect(|arg| fill(arg, -1i64 as u64));
         };
         let pairs = pairs(&sorted.plan()).inspect_err(|_| clear())?;
+        if out.layout.len() == 0 {
+            return Ok(());
+        }
         let sizes = std::slice::from_raw_parts(sorted.sizes().address.0.cast(), sorted.rows);
         let neighbours =
             std::slice::from_raw_parts(sorted.neighbours().address.0.cast(), pairs.len());
