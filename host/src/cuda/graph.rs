@@ -39,26 +39,35 @@ pub(super) fn instantiate(
             })
         });
         if !graph.is_null() {
-            cuGraphDestroy(graph);
+            let _ = outside_capture(|| cuGraphDestroy(graph).context("destroy a graph"));
         }
         built?;
     }
     Ok(CudaGraph { stream, exec: Handle(exec) })
 }
 
+impl CudaGraph {
+    /// # Safety
+    ///
+    /// `stream` must be of the graph's context, and the memory that the graph names be valid until
+    /// it has run.
+    pub(super) unsafe fn launch_on(&mut self, stream: RawStream) -> Result<()> {
+        let _bound = stream.context.bind()?;
+        // SAFETY: passed on to the caller.
+        unsafe { cuGraphLaunch(self.exec.0, stream.handle.0) }.context("launch a graph")
+    }
+}
+
 impl Replay for CudaGraph {
     unsafe fn launch(&mut self) -> Result<()> {
-        let _bound = self.stream.context.bind()?;
         // SAFETY: passed on to the caller.
-        unsafe { cuGraphLaunch(self.exec.0, self.stream.handle.0) }.context("launch a graph")
+        unsafe { self.launch_on(self.stream) }
     }
 }
 
 impl Drop for CudaGraph {
     fn drop(&mut self) {
-        if let Ok(_bound) = self.stream.context.bind() {
-            // SAFETY: the graph is ours, and the driver lets a launch in flight finish.
-            unsafe { cuGraphExecDestroy(self.exec.0) };
-        }
+        // SAFETY: the graph is ours, and the driver lets a launch in flight finish.
+        let _ = self.stream.call("destroy a graph", |_| unsafe { cuGraphExecDestroy(self.exec.0) });
     }
 }

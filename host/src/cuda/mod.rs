@@ -20,6 +20,7 @@ mod launch;
 mod pinned;
 mod ptx;
 mod queue;
+mod replays;
 mod staging;
 mod stream;
 

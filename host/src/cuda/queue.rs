@@ -12,12 +12,10 @@ use super::context::{Context, Streams, outside_capture};
 use super::event::Event;
 use super::failure::Outcome;
 use super::handle::Handle;
-use super::launch::launch;
 use super::stream::RawStream;
 use super::{graph, pinned, staging};
 use crate::error::{Result, ensure, error};
 use crate::process::lock;
-use crate::runtime::Step;
 use crate::runtime::queue::{Batch, ErrorSlot, Pinned, Properties, Queue, Replay};
 
 /// `CU_STREAM_PER_THREAD`, which is another stream on each thread.
@@ -108,7 +106,7 @@ fn take_idle(context: &Context) -> Option<(Handle<CUstream_st>, ErrorSlot)> {
     Some(retired.swap_remove(at))
 }
 
-fn create_stream() -> Result<Handle<CUstream_st>> {
+pub(super) fn create_stream() -> Result<Handle<CUstream_st>> {
     let mut stream = null_mut();
     // SAFETY: writes one pointer.
     unsafe { cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING as u32) }
@@ -171,8 +169,7 @@ unsafe impl Queue for CudaQueue {
 
     unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
         // SAFETY: passed on to the caller.
-        self.stream
-            .call("clear memory", |stream| unsafe { cuMemsetD8Async(address, 0, bytes, stream) })
+        unsafe { self.stream.zero(address, bytes) }
     }
 
     unsafe fn upload(&self, address: u64, from: &[u8]) -> Result<()> {
@@ -197,31 +194,19 @@ unsafe impl Queue for CudaQueue {
     }
 
     unsafe fn submit(&self, batch: &Batch) -> Result<()> {
-        let RawStream { context, handle } = self.stream;
-        // Only a kernel of this call may be overlapped: what came before may be another library's.
-        let (bound, mut overlaps) = (context.bind()?, false);
-        for step in &batch.work {
-            // SAFETY: the context loaded the kernel, and the memory is the caller's obligation.
-            unsafe {
-                match step {
-                    Step::Clear(bytes) => {
-                        self.zero(bytes.start, (bytes.end - bytes.start) as usize)?
-                    }
-                    Step::Launch(it) => {
-                        launch(context.function(it.kernel, &bound)?, it, handle.0, overlaps)?
-                    }
-                }
-            }
-            overlaps = context.overlaps && matches!(step, Step::Launch(_));
+        // SAFETY: passed on to the caller.
+        unsafe {
+            let replayed = self.stream.context.replays.launch(self.stream, &batch.work);
+            replayed.unwrap_or_else(|| self.stream.submit(&batch.work))
         }
-        Ok(())
     }
 
     /// Captures on a stream of its own, so that other threads can keep using this one.
     fn instantiate(&self, batches: &[Batch]) -> Result<Box<dyn Replay>> {
         let captured = Self::create(self.stream.context)?;
         // SAFETY: captured work does not run, so it touches no memory.
-        let submit = || batches.iter().try_for_each(|batch| unsafe { captured.submit(batch) });
+        let submit =
+            || batches.iter().try_for_each(|batch| unsafe { captured.stream.submit(&batch.work) });
         Ok(Box::new(graph::instantiate(self.stream, captured.stream, submit)?))
     }
 
@@ -247,12 +232,7 @@ unsafe impl Queue for CudaQueue {
     }
 
     fn is_being_captured(&self) -> Result<bool> {
-        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        // SAFETY: the stream is alive.
-        self.stream.call("query the stream", |stream| unsafe {
-            cuStreamIsCapturing(stream, &mut status)
-        })?;
-        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+        self.stream.is_being_captured()
     }
 
     fn preload(&self) -> Result<()> {
