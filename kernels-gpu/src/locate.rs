@@ -57,11 +57,15 @@ impl Index<'_> {
         for number in 0..self.0.rank as u32 {
             // SAFETY: `number` is below the rank.
             let axis: LocateAxis = unsafe { self.0.item(number) };
+            let mut coordinates = positions;
+            if number + 1 < self.0.rank as u32 {
+                unrolled!(item in ITEMS => {
+                    (positions[item], coordinates[item]) = axis.extent.div_rem(positions[item]);
+                });
+            }
             unrolled!(item in ITEMS => {
-                let coordinate;
-                (positions[item], coordinate) = axis.extent.div_rem(positions[item]);
-                bytes[item] = offset(bytes[item], coordinate, axis.stride);
-                rows[item] = rows[item].wrapping_add(coordinate.wrapping_mul(axis.step));
+                bytes[item] = offset(bytes[item], coordinates[item], axis.stride);
+                rows[item] = rows[item].wrapping_add(coordinates[item].wrapping_mul(axis.step));
             });
         }
         let by_byte = IndexList { stride: 1, len: u64::MAX, ..self.0.index };

@@ -6,7 +6,7 @@
 use bytemuck::Zeroable;
 
 use crate::arch::{self, Word};
-use crate::block::offset;
+use crate::block::{gallop, offset};
 use crate::params::{
     BLOCK_THREADS, DIRECT_ITEMS, IndexKind, IndexList, ListName, Lookup, OffsetList, Policy,
 };
@@ -126,6 +126,27 @@ impl OffsetList {
         let (begin, end) = unsafe { (self.get(group), self.get(group + 1)) };
         let end = end.min(self.entries.size as u32);
         (begin.min(end), end)
+    }
+
+    /// A group that begins no later than `entry`, or else the first. It is the entry's own where
+    /// all have one size, for which a bisection would wait for 20 loads in a row.
+    #[inline(always)]
+    pub(crate) unsafe fn group_before(&self, entry: u32) -> u32 {
+        let groups = u64::from(self.groups());
+        let share = (u64::from(entry) * groups).checked_div(self.entries.size);
+        let guess = share.unwrap_or(0).min(groups.saturating_sub(1));
+        // SAFETY: the search stays within the offsets.
+        let begins_later =
+            |back| back <= guess && unsafe { self.get((guess + 1 - back) as u32) } > entry;
+        (guess - gallop(begins_later)) as u32
+    }
+
+    /// The last from `group` on that begins no later than `entry`, or else that one.
+    #[inline(always)]
+    pub(crate) unsafe fn group_from(&self, group: u32, entry: u32) -> u32 {
+        let later = u64::from(self.groups() - group);
+        // SAFETY: the search stays within the offsets.
+        group + gallop(|on| on < later && unsafe { self.get(group + on as u32) } <= entry) as u32
     }
 
     /// Checks this thread's share, in a launch of `blocks`.

@@ -7,7 +7,10 @@
 use crate::arch::{self, Accumulator, Params, Shared, Word};
 use crate::block::offset;
 use crate::number::{Number, Sum, pairwise};
-use crate::params::{IndexKind, NO_ROW, SDDMM_CHAINS, SddmmParams, TransformKind};
+use crate::params::{
+    BLOCK_THREADS, IndexKind, NO_ROW, SDDMM_CHAINS, SddmmParams, TransformKind, UNSORT_ITEMS,
+    UnsortParams,
+};
 use crate::reduce::State;
 use crate::sort::{Pair, key_of};
 use crate::unroll::unrolled;
@@ -78,12 +81,45 @@ pub(crate) unsafe fn sddmm<T: Number, W: Word, const ITEMS: usize, const STEPS: 
         });
         let start = operands.start.advanced(head, params.head_strides).target as u64;
         unrolled!(item in ITEMS => {
-            let target = offset(start, pairs[item].position().into(), operands.row_strides.target);
+            let place = if params.stays_sorted != 0 { first + item as u64 } else { pairs[item].position().into() };
+            let target = offset(start, place, operands.row_strides.target);
             match params.output {
                 _ if turn != 0 || first + item as u64 >= params.rows.len => {}
                 SddmmParams::PRODUCTS => T::pack::<W>(|at| chains[item][at]).store_once(target),
                 SddmmParams::WIDE => State::store(sums[item], target),
                 _ => T::pack::<T::Word>(|_| sums[item]).store(target),
+            }
+        });
+    }
+}
+
+/// Moves results from the order of the sorted edges to that in which those were given.
+///
+/// A scattered element that misses L2 costs a read and a write of its whole sector. So the target is
+/// written a band at a time, and not while rows stream through the cache.
+///
+/// # Safety
+///
+/// As for [`sddmm`].
+#[inline(always)]
+pub(crate) unsafe fn unsort<W: Word>(params: Params<UnsortParams>, _: Shared) {
+    let (band, tile) = params.blocks.div_rem(arch::block_id().into());
+    let edge = |item: usize| {
+        (tile * UNSORT_ITEMS as u64 + item as u64) * u64::from(BLOCK_THREADS)
+            + u64::from(arch::thread_id())
+    };
+    let (mut positions, mut words) = ([0; UNSORT_ITEMS], [W::zeroed(); UNSORT_ITEMS]);
+    // SAFETY: edges are clamped to the lists, and their positions are those of the target.
+    unsafe {
+        unrolled!(item in UNSORT_ITEMS => {
+            let edge = edge(item).min(params.len - 1);
+            positions[item] = Pair(u64::load_evict_first(offset(params.pairs, edge, 8))).position();
+            words[item] = W::load_evict_first(offset(params.source, edge, W::BYTES.into()));
+        });
+        unrolled!(item in UNSORT_ITEMS => {
+            let within = u64::from(positions[item]).wrapping_sub(band * params.band_len);
+            if within < params.band_len && edge(item) < params.len {
+                params.target.set(positions[item].into(), words[item]);
             }
         });
     }

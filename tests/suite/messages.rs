@@ -9,13 +9,14 @@ use crate::support::graph::Drawn;
 use crate::support::model::ordered_sum;
 use crate::support::numbers::Summable;
 use crate::support::random::{self, Operand, Strides};
-use crate::support::{On, assert_fails, assert_same, tests};
+use crate::support::{Backend, On, assert_fails, assert_same, tests};
 
 tests! {
     ALL: [
         spmm_and_its_gradients_follow_the_model,
         fusing_changes_no_bit,
         a_hub_follows_the_tree_at_every_size,
+        results_that_outgrow_the_cache_reach_their_places,
         a_bag_takes_wide_weights,
         a_bad_edge_is_named,
         mismatched_shapes_name_both,
@@ -154,6 +155,8 @@ fn spmm_case<T: Summable<Accumulator: Summable> + Float>(mut case: Case) -> Resu
     }
     let of_weights = if weights.is_some() { of_weights } else { vec![len] };
     let mut out = operand::<T>(&mut case, &of_weights, is_plain, Strides::Distinct);
+    let bytes = spmm_weights_backward_workspace(on, grad.view(), x.view(), plan, saved, options)?;
+    let mut scratch = case.scratch(bytes);
     let call = spmm_weights_backward_into(
         on,
         grad.view(),
@@ -161,11 +164,14 @@ fn spmm_case<T: Summable<Accumulator: Summable> + Float>(mut case: Case) -> Resu
         plan,
         saved,
         out.view_mut(),
-        Workspace::none(),
+        Workspace::new(scratch.view_mut()),
         options,
     );
     case.check_numbers(call, &out, &Vec::from_iter(sums.iter().copied().map(T::narrow)), None)?;
     let mut out = operand::<T::Accumulator>(&mut case, &of_weights, is_plain, Strides::Distinct);
+    let bytes =
+        spmm_wide_weights_backward_workspace(on, grad.view(), x.view(), plan, saved, options)?;
+    let mut scratch = case.scratch(bytes);
     let call = spmm_wide_weights_backward_into(
         on,
         grad.view(),
@@ -173,7 +179,7 @@ fn spmm_case<T: Summable<Accumulator: Summable> + Float>(mut case: Case) -> Resu
         plan,
         saved,
         out.view_mut(),
-        Workspace::none(),
+        Workspace::new(scratch.view_mut()),
         options,
     );
     case.check_numbers(call, &out, &sums, None)
@@ -229,20 +235,45 @@ fn fusing_changes_no_bit(on: &On) -> Result<()> {
 }
 
 fn a_hub_follows_the_tree_at_every_size(on: &On) -> Result<()> {
-    const WIDTH: usize = 21;
     let sizes = [0, 64, 65, 192, 193, 0, 7 * 64, 255 * 64, 256 * 64, 256 * 64 + 1, 0];
+    check_hubs(on, &sizes, 21)?;
+    // Several threads share each of these few and narrow leaves.
+    let sizes = [0, 1, 7, 8, 9, 31, 33, 63, 64, 65, 193];
+    [1, 3, 4, 16].into_iter().try_for_each(|width| check_hubs(on, &sizes, width))
+}
+
+fn check_hubs(on: &On, sizes: &[usize], width: usize) -> Result<()> {
     let mut case = Case::new(on, random::seed());
-    let x = Vec::from_iter((0..100 * WIDTH).map(|_| case.rng.f32()));
-    let sources = sizes.map(|size| Vec::from_iter((0..size).map(|_| case.rng.i64(0..100))));
+    let x = Vec::from_iter((0..100 * width).map(|_| case.rng.f32()));
+    let draw = |size: &usize| Vec::from_iter((0..*size).map(|_| case.rng.i64(0..100)));
+    let sources = Vec::from_iter(sizes.iter().map(draw));
     let ends = (0..=sizes.len()).map(|end| sizes[..end].iter().sum::<usize>() as i64);
     let (offsets, source) = (on.list(&Vec::from_iter(ends)), on.list(&sources.concat()));
     let plan = EdgePlan::from_csr(on, &offsets, &source, 100, PlanOptions::new())?;
-    let sums = spmm(on, &on.tensor(&x, &[100, WIDTH]), &plan, Sum, SpmmOptions::new())?;
-    let expected = (0..sizes.len() * WIDTH).map(|at| {
-        let terms = sources[at / WIDTH].iter().map(|row| x[*row as usize * WIDTH + at % WIDTH]);
+    let sums = spmm(on, &on.tensor(&x, &[100, width]), &plan, Sum, SpmmOptions::new())?;
+    let expected = (0..sizes.len() * width).map(|at| {
+        let terms = sources[at / width].iter().map(|row| x[*row as usize * width + at % width]);
         ordered_sum(&Vec::from_iter(terms), |a, b| a + b).unwrap_or(0.0)
     });
-    assert_same(&sums.to_vec(on)?, &Vec::from_iter(expected), "hubs");
+    assert_same(&sums.to_vec(on)?, &Vec::from_iter(expected), width);
+    Ok(())
+}
+
+/// `sddmm` writes them in the order of its sort, and then moves them a band at a time.
+fn results_that_outgrow_the_cache_reach_their_places(on: &On) -> Result<()> {
+    const NODES: usize = 300;
+    const WIDTH: usize = 24;
+    let len = if on.backend == Backend::Gpu { 14_000_001 } else { 20_001 };
+    let mut rng = fastrand::Rng::with_seed(random::seed());
+    // The last node does not exist, so its edges are skipped.
+    let ends = [(); 2].map(|()| Vec::from_iter((0..len).map(|_| rng.u32(..=NODES as u32))));
+    let x = Vec::from_iter((0..NODES * WIDTH).map(|at| (at / WIDTH) as f32));
+    let (x, fill) = (on.tensor(&x, &[NODES, WIDTH]), PlanOptions::new().bounds(Bounds::Fill));
+    let plan = EdgePlan::new(on, &on.list(&ends[0]), &on.list(&ends[1]), [NODES; 2], fill)?;
+    let value = |end: usize, edge: usize| ends[end][edge] as usize % NODES;
+    let expected = (0..len).map(|edge| (WIDTH * value(0, edge) * value(1, edge)) as f32);
+    let dots = sddmm(on, &x, &x, &plan, SddmmOptions::new())?;
+    assert_same(&dots.to_vec(on)?, &Vec::from_iter(expected), ());
     Ok(())
 }
 

@@ -13,6 +13,7 @@ tests! {
     ALL: [
         mixed_lengths_cross_every_tile,
         segments_lie_ever_farther_from_an_even_spread,
+        narrow_segments_end_at_every_boundary_of_a_node,
         any_offsets_stray_nowhere,
         shared_findings_start_clear_and_keep_a_bad_offset,
     ]
@@ -68,6 +69,18 @@ fn segments_lie_ever_farther_from_an_even_spread(on: &On) -> Result<()> {
     Ok(())
 }
 
+/// A warp takes each of these, or 16 leaves of it, four at a time.
+fn narrow_segments_end_at_every_boundary_of_a_node(on: &On) -> Result<()> {
+    let mut rng = Rng::with_seed(random::seed());
+    let around = |leaves: usize| [leaves * LEAF - 1, leaves * LEAF, leaves * LEAF + 1, 0];
+    let mut lengths = [1, 4, 8, 12, 16, 17, 32, 50].map(around).concat();
+    for width in [1, 3, 4, 16] {
+        rng.shuffle(&mut lengths);
+        check_segments(on, &mut rng, &lengths, width)?;
+    }
+    Ok(())
+}
+
 fn segments_at_the_upper_levels_of_joins(on: &On) -> Result<()> {
     let around = |leaves: usize| [leaves * LEAF - 1, leaves * LEAF, leaves * LEAF + 1];
     let lengths = [16 * 17, 4096, 4096 + 256, 65_536].map(around).concat();
@@ -97,7 +110,19 @@ fn any_offsets_stray_nowhere(on: &On) -> Result<()> {
         let (mut out, mut arg) = (Tensor::zeros(on, &shape)?, Tensor::zeros(on, &shape)?);
         let mut scratch = Tensor::zeros(on, &[1 << 20])?;
         let scratch = Workspace::new(&mut scratch);
-        let call = if rng.bool() {
+        let has_arg = round % 4 < 2;
+        let call = if !has_arg {
+            embedding_bag_into(
+                on,
+                &values,
+                &index,
+                &offsets,
+                Sum,
+                &mut out,
+                scratch,
+                BagOptions::new(),
+            )
+        } else if rng.bool() {
             let options = SegmentOptions::new();
             segment_reduce_with_arg_into(
                 on, &values, &offsets, Max, &mut out, &mut arg, scratch, options,
@@ -111,7 +136,7 @@ fn any_offsets_stray_nowhere(on: &On) -> Result<()> {
         let bad = *on.settle(call).unwrap_err().bad_index().unwrap();
         assert_eq!((bad.list, bad.position), (BadList::Offsets, first_bad), "in round {round}");
         assert_same(&out.to_vec(on)?, &vec![0.0; groups * width], round);
-        assert_same(&arg.to_vec(on)?, &vec![-1; groups * width], round);
+        assert_same(&arg.to_vec(on)?, &vec![-i64::from(has_arg); groups * width], round);
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ tests! {
         sixty_four_sources_take_one_launch,
         hints_and_offsets_spare_the_sort,
         a_thread_takes_several_elements_of_a_long_unaligned_row,
+        narrow_rows_and_short_lists_have_kernels_of_their_own,
         an_operator_only_queues_its_work,
     ]
 }
@@ -94,7 +95,8 @@ fn hints_and_offsets_spare_the_sort(on: &On) -> Result<()> {
     assert_eq!(add_few(rows), ["add_small_f32"]);
     assert_eq!(add_few(rows.narrow(1, 0, 1)?.broadcast_to(&[1024, 4])?), ["add_atomic_f32"]);
 
-    let (offsets, two) = (on.list(&[0, 7, 5000]), ["sum_segments_f32_16", "join_segments_f32"]);
+    let offsets = on.list(&Vec::from_iter((0..=5000).step_by(10)));
+    let two = ["sum_segments_f32_16", "join_segments_f32"];
     let call = segment_reduce(on, &source, &offsets, Reduction::Sum, SegmentOptions::new());
     assert_eq!(launched(on, call), two);
     let call = embedding_bag(on, &source, &index, &offsets, Reduction::Sum, BagOptions::new());
@@ -103,21 +105,41 @@ fn hints_and_offsets_spare_the_sort(on: &On) -> Result<()> {
 }
 
 fn a_thread_takes_several_elements_of_a_long_unaligned_row(on: &On) -> Result<()> {
-    let (index, offsets) = (on.list(&[1, 0, 1]), on.list(&[0, 1, 3]));
+    let (index, offsets) = (on.list(&[1; 100]), on.list(&Vec::from_iter(0..=100)));
     let edges = EdgePlan::from_csr(on, &offsets, &index, 2, PlanOptions::new())?;
     launched(on, Ok(()));
     for (width, of_bags, of_graph) in [
         (15, "sum_segments_f32", "spmm_general_f32"),
-        (17, "sum_segments_f32", "spmm_unaligned_f32"),
-        (33, "sum_unaligned_f32", "spmm_unaligned_f32"),
+        (17, "sum_unaligned_f32", "spmm_unaligned_f32"),
         (36, "sum_segments_f32_16", "spmm_f32_16"),
     ] {
         let table = Tensor::<f32>::zeros(on, &[2, width])?;
         let call = embedding_bag(on, &table, &index, &offsets, Reduction::Mean, BagOptions::new());
         assert_eq!(launched(on, call)[0], of_bags);
         let call = spmm(on, &table, &edges, Reduction::Mean, SpmmOptions::new());
-        assert_eq!(launched(on, call), [of_graph]);
+        assert_eq!(launched(on, call)[0], of_graph);
     }
+    Ok(())
+}
+
+fn narrow_rows_and_short_lists_have_kernels_of_their_own(on: &On) -> Result<()> {
+    let (index, rows) = (on.list(&[1; 20_000]), Tensor::<f32>::zeros(on, &[1000, 4])?);
+    let (few, sum) = (index.view().narrow(0, 0, 1000)?, Reduction::Sum);
+    let call = index_add(on, &mut Tensor::zeros(on, &[2, 4])?, 0, few, &rows, AddOptions::new());
+    assert_eq!(launched(on, call), ["sum_short_f32_16"]);
+
+    let offsets = on.list(&Vec::from_iter((0..=20_000).step_by(200)));
+    let call = embedding_bag(on, &rows, &index, &offsets, sum, BagOptions::new());
+    assert_eq!(launched(on, call), ["sum_nodes_f32_16", "join_segments_f32"]);
+
+    let small = EdgePlan::new(on, few, few, [1000, 2], PlanOptions::new())?;
+    let large = EdgePlan::new(on, &index, &index, [1000; 2], PlanOptions::new())?;
+    launched(on, Ok(()));
+    let call = spmm(on, &rows, &small, sum, SpmmOptions::new());
+    assert_eq!(launched(on, call), ["spmm_relayed_f32_16", "join_sum_f32"]);
+    let wide = Tensor::<f32>::zeros(on, &[1000, 24])?;
+    let call = sddmm(on, &wide, &wide, &large, SddmmOptions::new());
+    assert_eq!(launched(on, call), ["sddmm_f32_16", "unsort_4"]);
     Ok(())
 }
 

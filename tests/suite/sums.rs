@@ -11,6 +11,7 @@ use crate::support::{On, assert_same, tests};
 tests! {
     ALL: [
         groups_at_every_boundary,
+        a_short_index_follows_the_tree,
         a_row_depends_on_its_own_entries_alone,
         a_true_unique_hint_changes_no_bit,
         a_false_unique_hint_strays_nowhere,
@@ -19,11 +20,13 @@ tests! {
         any_order_keeps_alpha_and_scale,
         any_order_accumulates_wide_and_spares_other_rows,
         a_hinted_bad_index_leaves_the_target_untouched,
+        an_empty_result_may_have_any_number_of_columns,
     ]
     CPU_AND_GPU: [
         groups_at_the_upper_levels_of_joins,
     ]
     GPU: [
+        a_call_that_keeps_coming_back_follows_its_operands,
         a_thousand_runs_beside_a_competing_stream_agree,
     ]
 }
@@ -41,6 +44,21 @@ fn groups_at_every_boundary(on: &On) -> Result<()> {
     check_groups::<f32>(on, &long, 1)?;
     check_groups::<f16>(on, &[17 * LEAF, 3, 5000], 1)?;
     check_groups::<f64>(on, &[70_000, 5], 2)
+}
+
+/// Up to 1,024 entries are summed with no sort.
+fn a_short_index_follows_the_tree(on: &On) -> Result<()> {
+    for longest in [1, 9, LEAF, LEAF + 1, 3 * LEAF + 1, 7 * LEAF, 11 * LEAF - 1, 15 * LEAF + 1] {
+        let lengths = [2, 0, longest, 8, 53];
+        check_groups::<f32>(on, &lengths, 1)?;
+        check_groups::<f16>(on, &lengths, 8)?;
+    }
+    check_groups::<f32>(on, &[1024], 4 * 33)?;
+    check_groups::<f32>(on, &[LEAF + 1; 15], 4)?;
+    check_groups::<f32>(on, &[8 * LEAF, 7 * LEAF], 2)?;
+    check_groups::<f32>(on, &[8 * LEAF + 1], 2)?;
+    check_groups::<f64>(on, &[700, 324], 2)?;
+    check_groups::<bf16>(on, &[1, 1023], 3)
 }
 
 fn groups_at_the_upper_levels_of_joins(on: &On) -> Result<()> {
@@ -214,6 +232,45 @@ fn a_hinted_bad_index_leaves_the_target_untouched(on: &On) -> Result<()> {
             assert_eq!(error.bad_index().unwrap().position, len - 2);
             assert_same(&target.to_vec(on)?, &vec![7.0; 4 * rows], (len, rows, options));
         }
+    }
+    Ok(())
+}
+
+/// Walking these columns would take days.
+fn an_empty_result_may_have_any_number_of_columns(on: &On) -> Result<()> {
+    let (one, index, width) = (on.list(&[1f32]), on.list(&[0, 0]), 1 << 45);
+    let source = one.view().broadcast_to(&[2, width])?;
+    let reduce = |bounds| {
+        let options = ScatterOptions::new().bounds(bounds);
+        on.settle(index_reduce(on, source, 0, &index, 0, Reduction::Sum, options))
+    };
+    assert_eq!(reduce(Bounds::Fill)?.shape(), [0, width]);
+    assert_eq!(reduce(Bounds::Error).unwrap_err().kind(), ErrorKind::Index);
+    Ok(())
+}
+
+/// The later calls are launched as one graph, on either stream, unless that is being captured.
+fn a_call_that_keeps_coming_back_follows_its_operands(on: &On) -> Result<()> {
+    let (len, rows, options) = (5000, 40, AddOptions::new());
+    let (mut index, ones) = (on.list(&vec![0; len]), on.list(&vec![1f32; len]));
+    let (mut target, other) = (on.list(&vec![0f32; rows]), on.another_stream());
+    let bytes = index_add_workspace(on, &target, 0, &index, &ones, options)?;
+    let (mut scratch, mut expected) = (Tensor::zeros(on, &[bytes])?, vec![0.0; rows]);
+    for round in 0..rows {
+        let (stream, is_bad) = (if round % 4 == 3 { &other } else { &**on }, round % 7 == 6);
+        index.copy_from_slice(stream, &vec![if is_bad { -1 } else { round as i32 }; len])?;
+        let mut add = |stream: &Stream| {
+            let scratch = Workspace::new(&mut scratch);
+            index_add_into(stream, &mut target, 0, &index, &ones, scratch, options)
+        };
+        if round == 30 {
+            stream.capture(add)?.0.launch()?
+        } else {
+            add(stream)?
+        }
+        assert_eq!(stream.synchronize().is_err(), is_bad, "in round {round}");
+        expected[round] = if is_bad { 0.0 } else { len as f32 };
+        assert_same(&target.to_vec(stream)?, &expected, round);
     }
     Ok(())
 }

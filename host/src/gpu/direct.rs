@@ -1,4 +1,4 @@
-//! Launches the additions that a hint frees from the sort.
+//! Launches the additions that a hint, or a short index, frees from the sort.
 
 use gatherix_kernels::catalog::{ADD_ATOMIC, ADD_DISTINCT, COMMIT, Kernel};
 use gatherix_kernels::params::{
@@ -15,7 +15,7 @@ use crate::recorder::Launcher;
 use crate::runtime::{Layout, RawView};
 
 impl Launcher<'_, '_> {
-    /// Tells whether a hint allows this, and it is likely to beat the sort.
+    /// Tells whether the call allows this, and it is likely to beat the sort.
     pub(super) fn add_directly(
         &mut self,
         reduce: &Reduce,
@@ -47,7 +47,9 @@ impl Launcher<'_, '_> {
             let operands = finishing(columns, per_vector, reduce);
             self.add_checked(ADD_DISTINCT.of(kind), map, operands, columns.len() / per_vector)?;
         } else {
-            return Ok(false);
+            return Ok(is_short
+                && kind.is_float()
+                && self.sum_short(reduce, kind, map, columns)?);
         }
         Ok(true)
     }

@@ -31,7 +31,7 @@ fn kernels(reduce: &Reduce) -> ([&'static Family<NumberKind, ReduceParams>; 2], 
     }
 }
 
-fn is_plain_sum(reduce: &Reduce) -> bool {
+pub(super) fn is_plain_sum(reduce: &Reduce) -> bool {
     matches!(reduce.fold, Fold::Sum(_) | Fold::Mean(_)) && reduce.edges.transform.is_none()
 }
 
@@ -41,7 +41,7 @@ pub(super) struct Folding {
     pub(super) chunks: Chunks,
     leaves: Kernel<ReduceParams>,
     join: Kernel<ReduceParams>,
-    by_element: Operands,
+    pub(super) by_element: Operands,
     row_len: usize,
 }
 
@@ -58,7 +58,7 @@ impl Launcher<'_, '_> {
         let ((mut leaves, per_vector), row_len) =
             (widest_kernel(leaves, kind, columns), columns.len());
         let mut per_thread = per_vector;
-        if is_plain_sum(reduce) && are_unaligned_rows(columns, kind, false) {
+        if is_plain_sum(reduce) && are_unaligned_rows(columns, kind) {
             (leaves, per_thread) =
                 (SUM_UNALIGNED.of(kind), Width::WIDEST.bytes() as usize / kind.bytes());
         }

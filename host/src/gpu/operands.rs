@@ -31,14 +31,14 @@ pub(super) fn widest_vector(columns: &Columns, unit: usize) -> Width {
 }
 
 /// Whether the rows suit the kernels in which a thread takes a vector's worth of single elements.
-pub(super) fn are_unaligned_rows(columns: &Columns, kind: NumberKind, is_graph: bool) -> bool {
+pub(super) fn are_unaligned_rows(columns: &Columns, kind: NumberKind) -> bool {
     let unit = kind.bytes();
     let strides = columns.axes[0].strides;
     columns.axes.len() == 1
         && [strides.source, strides.target, strides.weights] == [unit as i64, unit as i64, 0]
         && kind.is_float()
         && widest_vector(columns, unit) < Width::WIDEST
-        && tuning::wants_several_elements(columns.len() * unit, is_graph)
+        && tuning::wants_several_elements(columns.len() * unit)
 }
 
 /// The same for the one operand that starts at `start`, and whose strides `own` picks.

@@ -54,7 +54,7 @@ impl<'a> Launcher<'_, 'a> {
             }
         };
         let gate = *gate.unwrap_or(&IndexMap::of_plan(plan));
-        if columns.len() == 0 {
+        if out.layout.len() == 0 {
             return self.repeat_error(gate.plan());
         }
         self.fill_empty_products(reduce, out, &gate)?;

@@ -1,9 +1,10 @@
 //! Launches `sddmm`.
 
 use bytemuck::Zeroable;
-use gatherix_kernels::catalog::{SDDMM, SDDMM_LONG};
+use gatherix_kernels::catalog::{SDDMM, SDDMM_LONG, UNSORT};
 use gatherix_kernels::params::{
-    Divisor, IndexList, SDDMM_CHAINS, SddmmParams, Strides, Width, sddmm_items,
+    Divisor, IndexList, Operands, OutList, SDDMM_CHAINS, SddmmParams, Strides, UNSORT_ITEMS,
+    UnsortParams, Width, sddmm_items,
 };
 use smallvec::smallvec;
 
@@ -13,7 +14,7 @@ use super::tuning;
 use crate::error::Result;
 use crate::problem::{Columns, Dots, IndexMap};
 use crate::recorder::Launcher;
-use crate::runtime::RawView;
+use crate::runtime::{Layout, RawView};
 
 impl Launcher<'_, '_> {
     /// Whether a graph's dot products of these `rows` are faster without its sort.
@@ -70,6 +71,38 @@ impl Launcher<'_, '_> {
             None => (vectorized.unwrap_or(SDDMM.of(kind)), sddmm_items(per_vector)),
         };
         let sums = len.div_ceil(items) * (heads.extent / heads_each);
-        self.launch(kernel, blocks_for((sums as u64).saturating_mul(threads as u64)), &params)
+        let blocks = blocks_for((sums as u64).saturating_mul(threads as u64));
+        let result_bytes = if is_wide { kind.accumulator().bytes() } else { unit };
+        let source_bytes =
+            params.rows.size.saturating_mul(columns.len().saturating_mul(unit) as u64);
+        let bands = tuning::unsorting_bands((len * result_bytes) as u64, source_bytes, self.device);
+        match bands.filter(|_| dots.is_sorted && heads.extent == 1) {
+            None => self.launch(kernel, blocks, &params),
+            Some(bands) => self.scope(|gpu| {
+                let Operands { start, row_strides, .. } = &mut params.operands;
+                let target = OutList { address: start.target as u64, stride: row_strides.target };
+                let sorted = gpu.temporary(Layout::list(len, result_bytes)?);
+                (start.target, row_strides.target) =
+                    (sorted.address.bits() as i64, result_bytes as i64);
+                gpu.launch(kernel, blocks, &SddmmParams { stays_sorted: 1, ..params })?;
+                gpu.unsort(params.pairs, &sorted, target, bands)
+            }),
+        }
+    }
+
+    /// Moves each element of the list `sorted` to the position that its pair has.
+    fn unsort(&mut self, pairs: u64, sorted: &RawView, target: OutList, bands: u64) -> Result<()> {
+        let len = sorted.layout.len() as u64;
+        let blocks = blocks_for(len.div_ceil(UNSORT_ITEMS as u64));
+        let params = UnsortParams {
+            pairs,
+            len,
+            source: sorted.address.bits(),
+            target,
+            blocks: Divisor::new(blocks),
+            band_len: len.div_ceil(bands),
+        };
+        let width = Width::dividing([sorted.layout.element_bytes() as u64]);
+        self.launch(UNSORT.of(width), blocks * bands, &params)
     }
 }

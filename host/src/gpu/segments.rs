@@ -1,11 +1,15 @@
 //! Launches a reduction straight from offsets, which writes every row of its output.
 
 use bytemuck::Zeroable;
+use gatherix_kernels::catalog::SUM_NODES;
 use gatherix_kernels::params::{
-    BLOCK_THREADS, GROUP_RATE_UNIT, LEAF, MAX_FINDINGS, MAX_TILE_ENTRIES, NumberKind, ReduceParams,
+    BLOCK_THREADS, Divisor, GROUP_RATE_UNIT, LEAF, MAX_FINDINGS, MAX_TILE_ENTRIES, NODE_ENTRIES,
+    NumberKind, ReduceParams, WARP,
 };
 
-use super::lists::offset_list;
+use super::folds::is_plain_sum;
+use super::lists::{blocks_for, offset_list};
+use super::operands::widest_kernel;
 use super::tuning;
 use crate::error::Result;
 use crate::problem::{IndexMap, Offsets, Reduce};
@@ -15,7 +19,7 @@ use crate::runtime::RawView;
 /// `join` reads the findings this many at a time.
 const FINDINGS_WORD: u64 = 16;
 
-impl Launcher<'_, '_> {
+impl<'a> Launcher<'_, 'a> {
     /// `offsets` are the edges' target. There must be groups and columns, and no edge be skipped.
     pub(crate) fn reduce_segments(
         &mut self,
@@ -36,31 +40,57 @@ impl Launcher<'_, '_> {
         };
         let mut folding = self.folding(reduce, kind, &columns, params)?;
 
-        // A segment's rows need no staging, so its tile is bounded only by the list of leaves.
-        let most = if via.is_some() { MAX_TILE_ENTRIES } else { u32::MAX };
-        let tile_len =
-            tuning::tile_len(len + groups, groups, folding.chunks, self.device).min(most);
-        let weight = tile_len.div_ceil(MAX_TILE_ENTRIES);
-        let tiles = (len + u64::from(weight) * groups).div_ceil(tile_len.into());
-        let blocks = tiles.saturating_mul(folding.chunks.count);
-        let blocks = blocks.checked_next_multiple_of(FINDINGS_WORD).unwrap_or(blocks);
-        let shares_findings = blocks > MAX_FINDINGS.into();
-        if shares_findings {
-            self.clear(&findings.derive(|layout| layout.narrow(0, 0, FINDINGS_WORD as usize))?);
-        }
-        folding.params = ReduceParams {
-            tile_len,
-            group_weight: weight,
-            group_rate: groups * GROUP_RATE_UNIT / tiles,
-            tile_groups: tile_len / weight + 2,
-            findings_len: if shares_findings { FINDINGS_WORD } else { blocks } as u32,
-            ..folding.params
-        };
         self.repeat_error(via.and_then(IndexMap::plan))?;
-        self.leaves(&folding, blocks)?;
+        let nodes = (is_plain_sum(reduce) && kind.is_float())
+            .then(|| widest_kernel(&SUM_NODES, kind, &columns));
+        let nodes = nodes.map(|(kernel, per_vector)| (kernel, (columns.len() / per_vector) as u64));
+        if let Some((kernel, vectors)) = nodes
+            && tuning::wants_whole_nodes(len, groups, vectors, self.device)
+        {
+            let warps = (groups + len / u64::from(NODE_ENTRIES)).saturating_mul(vectors);
+            let blocks = blocks_for(warps.saturating_mul(WARP.into()));
+            let blocks = self.blocks_with_findings(blocks, &findings, &mut folding.params)?;
+            folding.params.finished_len = NODE_ENTRIES.into();
+            let (operands, chunks) = (folding.by_element, Divisor::new(vectors));
+            let params = ReduceParams { operands, chunks, blocks: blocks as u32, ..folding.params };
+            self.launch(kernel, blocks, &params)?;
+        } else {
+            // A segment's rows need no staging, so its tile is bounded only by the list of leaves.
+            let most = if via.is_some() { MAX_TILE_ENTRIES } else { u32::MAX };
+            let tile_len =
+                tuning::tile_len(len + groups, groups, folding.chunks, self.device).min(most);
+            let weight = tile_len.div_ceil(MAX_TILE_ENTRIES);
+            let tiles = (len + u64::from(weight) * groups).div_ceil(tile_len.into());
+            folding.params = ReduceParams {
+                tile_len,
+                group_weight: weight,
+                group_rate: groups * GROUP_RATE_UNIT / tiles,
+                tile_groups: tile_len / weight + 2,
+                ..folding.params
+            };
+            let blocks = tiles.saturating_mul(folding.chunks.count);
+            let blocks = self.blocks_with_findings(blocks, &findings, &mut folding.params)?;
+            self.leaves(&folding, blocks)?;
+        }
 
         // After a bad entry `join` wipes the whole output, which should not fall to one block.
         let wiping = groups.saturating_mul(columns.len() as u64) / u64::from(BLOCK_THREADS).pow(2);
         self.join(&folding, wiping.clamp(1, self.device.multiprocessors.into()))
+    }
+
+    /// At least so many `blocks`, which leave no byte of the `findings` that `join` reads unset.
+    fn blocks_with_findings(
+        &mut self,
+        blocks: u64,
+        findings: &RawView<'a>,
+        params: &mut ReduceParams,
+    ) -> Result<u64> {
+        let blocks = blocks.checked_next_multiple_of(FINDINGS_WORD).unwrap_or(blocks);
+        params.findings_len = blocks as u32;
+        if blocks > MAX_FINDINGS.into() {
+            params.findings_len = FINDINGS_WORD as u32;
+            self.clear(&findings.derive(|layout| layout.narrow(0, 0, FINDINGS_WORD as usize))?);
+        }
+        Ok(blocks)
     }
 }

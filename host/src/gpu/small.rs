@@ -1,14 +1,16 @@
 //! Launches the calls that are so small that only their latency counts.
 
-use gatherix_kernels::catalog::{ADD_SMALL, GATHER_SMALL};
+use gatherix_kernels::catalog::{ADD_SMALL, GATHER_SMALL, SUM_SHORT};
 use gatherix_kernels::params::{
-    NumberKind, SELF_CHECKED_ENTRIES, SMALL_ADD_ITEMS, SMALL_GATHER_ITEMS, Selection,
-    SmallAddParams, SmallGatherParams, Subgroups, WARP, Width,
+    Divisor, NumberKind, SELF_CHECKED_ENTRIES, SMALL_ADD_ITEMS, SMALL_GATHER_ITEMS, Selection,
+    ShortSumParams, SmallAddParams, SmallGatherParams, Subgroups, WARP, Width,
 };
 
 use super::lists::{blocks_for, lookup};
+use super::operands::{finishing, widest_kernel};
+use super::tuning;
 use crate::error::Result;
-use crate::problem::{Coalesced, Columns, IndexMap};
+use crate::problem::{Coalesced, Columns, IndexMap, Reduce};
 use crate::recorder::Launcher;
 
 /// Keeps the threads of `add_small` below 2^31.
@@ -59,5 +61,30 @@ impl Launcher<'_, '_> {
             reporter: self.reporter(map),
         };
         self.launch(ADD_SMALL.of(kind), blocks, &params)
+    }
+
+    /// The index must be bare and short, and the terms plain floats. Tells whether the rows suit.
+    pub(super) fn sum_short(
+        &mut self,
+        reduce: &Reduce,
+        kind: NumberKind,
+        map: &IndexMap,
+        columns: &Columns,
+    ) -> Result<bool> {
+        let (kernel, per_vector) = widest_kernel(&SUM_SHORT, kind, columns);
+        let chunks = ((columns.len() / per_vector) as u64).div_ceil(WARP.into());
+        let tiles = blocks_for(map.len() as u64 * u64::from(WARP));
+        let blocks = tiles.saturating_mul(chunks);
+        if blocks > tuning::MAX_SHORT_SUM_BLOCKS {
+            return Ok(false);
+        }
+        let params = ShortSumParams {
+            tiles: Divisor::new(tiles),
+            index: lookup(map).index,
+            chunks: Divisor::new(chunks),
+            operands: finishing(columns, per_vector, reduce),
+            reporter: self.reporter(map),
+        };
+        self.launch(kernel, blocks, &params).map(|()| true)
     }
 }

@@ -1,7 +1,7 @@
 //! Launches a reduction over a graph's sorted edges, which writes every row of its output.
 
 use gatherix_kernels::catalog::{
-    Kernel, SPMM, SPMM_EXTREME, SPMM_FILTERS, SPMM_GENERAL, SPMM_UNALIGNED, SPMM_WIDE,
+    Kernel, SPMM, SPMM_EXTREME, SPMM_FILTERS, SPMM_GENERAL, SPMM_RELAYED, SPMM_UNALIGNED, SPMM_WIDE,
 };
 use gatherix_kernels::params::{
     LEAF, NumberKind, ReduceParams, ScheduledParams, TransformKind, WIDE_ROW_ITEMS, Width,
@@ -9,7 +9,7 @@ use gatherix_kernels::params::{
 
 use super::graph::{schedule_of, slicing};
 use super::operands::{all_have_vectors, are_unaligned_rows, finishing, widest_vector};
-use super::tuning;
+use super::tuning::{self, Chunks};
 use crate::error::Result;
 use crate::problem::{Columns, Factors, Fold, Reduce};
 use crate::recorder::Launcher;
@@ -75,11 +75,19 @@ impl Launcher<'_, '_> {
         let folding = self.folding(reduce, kind, &columns, self.groups_of(sorted))?;
         let (mut kernel, per_vector) = kernel(reduce, kind, &columns);
         let (vectors, mut items) = (columns.len() / per_vector, 1);
-        if let Some(wide) = SPMM_WIDE.vectorized(kind)
+        let has_vector_weights = per_vector == 1 || columns.axes[0].strides.weights == 0;
+        let relay = tuning::relay_bits(schedule.places, vectors, self.device)
+            .filter(|_| only_weighs(reduce) && has_vector_weights);
+        if relay.is_some() {
+            kernel = SPMM_RELAYED
+                .vectorized(kind)
+                .filter(|_| per_vector > 1)
+                .unwrap_or(SPMM_RELAYED.of(kind));
+        } else if let Some(wide) = SPMM_WIDE.vectorized(kind)
             && Self::has_wide_rows(reduce, out)
         {
             (kernel, items) = (wide, WIDE_ROW_ITEMS);
-        } else if only_weighs(reduce) && are_unaligned_rows(&columns, kind, true) {
+        } else if only_weighs(reduce) && are_unaligned_rows(&columns, kind) {
             (kernel, items) =
                 (SPMM_UNALIGNED.of(kind), Width::WIDEST.bytes() as usize / kind.bytes());
         }
@@ -93,10 +101,12 @@ impl Launcher<'_, '_> {
             items * per_vector * kind.bytes(),
             self.device,
         );
-        let (slicing, blocks) = slicing(&schedule, slices);
+        let relay_bits = relay.unwrap_or(0).into();
+        let (slicing, blocks) =
+            slicing(&schedule, Chunks { vectors: slices.vectors << relay_bits, ..slices });
         let reduce =
             ReduceParams { operands: finishing(&columns, per_vector, reduce), ..folding.params };
-        self.launch(kernel, blocks, &ScheduledParams { reduce, schedule, slicing })?;
+        self.launch(kernel, blocks, &ScheduledParams { reduce, schedule, slicing, relay_bits })?;
         if plan.len > LEAF as usize { self.join(&folding, 1) } else { Ok(()) }
     }
 }

@@ -9,7 +9,8 @@ use gatherix_kernels::catalog::{
     Kernel, SORT_PASS_8_7, SORT_PASS_8_9, SORT_PASS_22_7, SORT_PASS_22_9,
 };
 use gatherix_kernels::params::{
-    BLOCK_THREADS, LEAF, MAX_CHUNK_VECTORS, SortParams, Width, max_items_per_thread,
+    BLOCK_THREADS, LEAF, MAX_CHUNK_VECTORS, MAX_RELAY_BITS, SortParams, WARP, Width,
+    max_items_per_thread,
 };
 
 use crate::runtime::queue::Properties;
@@ -242,9 +243,10 @@ pub(super) fn wants_wide_rows(vectors: usize, edges: usize, targets: usize) -> b
 }
 
 /// Whether a thread should take several elements of rows that have no vectors. Bags of 101 `f16`
-/// fall from 205 to 131 and their `spmm` from 588 to 257, but bags of 17 would rise from 42 to 68.
-pub(super) fn wants_several_elements(row_bytes: usize, is_graph: bool) -> bool {
-    (if is_graph { 64 } else { 128 }..1 << 30).contains(&row_bytes)
+/// fall from 205 to 131, their `spmm` from 588 to 257, and an add of 33 from 238 to 195. But bags of
+/// 17 would rise from 42 to 68.
+pub(super) fn wants_several_elements(row_bytes: usize) -> bool {
+    (64..1 << 30).contains(&row_bytes)
 }
 
 /// Whether `sddmm` should take edges in their given order, which reads both rows of each but writes
@@ -274,3 +276,31 @@ pub(super) fn slices(
 /// How many turns ahead a subgroup asks for the rows of a leaf of many tables.
 /// `tables/one-hot` takes 816, 746 and 778 with 0, 1 and 4.
 pub(super) const TABLES_LOOKAHEAD: u32 = 1;
+
+/// Whether a warp should take each of the `vectors` of a group, for `len` entries in so many `groups`.
+/// 150 bags of 200 with one vector fall from 19 to 10, and 80,000 from 261 to 157; but with three
+/// vectors those would rise from 210 to 248, and bags of 50 from 180 to 341.
+pub(super) fn wants_whole_nodes(len: u64, groups: u64, vectors: u64, device: &Properties) -> bool {
+    let threads = groups.max(len / 256).saturating_mul(vectors).saturating_mul(WARP.into());
+    is_small(threads, device) || (vectors == 1 && len >= 128 * groups)
+}
+
+/// The logarithm of the threads that should share each of the `vectors` of a graph's `leaves`, if
+/// several should. 10,000 edges of width 1 fall from 17.8 to 9.7, but of 32 vectors rise from 8.4 to 14.3.
+pub(super) fn relay_bits(leaves: u64, vectors: usize, device: &Properties) -> Option<u32> {
+    let fits = |bits: &u32| vectors <= 4 && is_small((leaves * vectors as u64) << bits, device);
+    (1..=MAX_RELAY_BITS).rev().find(fits)
+}
+
+/// The bands in which `sddmm` should move its `bytes` of results to their places, if they would
+/// not stay in L2 beside `source_bytes`. `sddmm/hubs` falls from 393 to 358, and `sddmm/large` from
+/// 1,924 to 1,749, 1,529 and 1,557 with one, two and three.
+pub(super) fn unsorting_bands(bytes: u64, source_bytes: u64, device: &Properties) -> Option<u64> {
+    let (cache_bytes, bands) = (device.cache_bytes, bytes.div_ceil(device.cache_bytes / 2));
+    let pays = bytes > cache_bytes / 16 && bytes.saturating_add(source_bytes) > cache_bytes;
+    (pays && bands <= 8).then_some(bands)
+}
+
+/// The most blocks that should each search a short index, in the place of its sort.
+/// `add-exact/small` falls from 18.2 to 12.6, but 1,000 rows of 16 KiB gain nothing.
+pub(super) const MAX_SHORT_SUM_BLOCKS: u64 = 2048;

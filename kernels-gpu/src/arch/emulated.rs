@@ -141,6 +141,10 @@ pub trait Word: Pod {
         read(Space::Global, address)
     }
 
+    unsafe fn load_evict_first(address: u64) -> Self {
+        read(Space::Global, address)
+    }
+
     unsafe fn store(self, address: u64) {
         write(Space::Global, address, self);
     }

@@ -49,6 +49,8 @@ pub trait Word: Pod {
     unsafe fn load_line(address: u64) -> Self;
     /// Like [`Word::load`], but the word takes no room in L1.
     unsafe fn load_once(address: u64) -> Self;
+    /// Like [`Word::load`], but the line is the first to leave L2.
+    unsafe fn load_evict_first(address: u64) -> Self;
     /// Writes global memory.
     unsafe fn store(self, address: u64);
     /// Like [`Word::store`], but the line is the first to leave L2.
@@ -70,6 +72,7 @@ macro_rules! word {
             word!(@load load(u64, reg64), "ld.global", $($operand)+);
             word!(@load load_line(u64, reg64), "ld.global.L2::128B", $($operand)+);
             word!(@load load_once(u64, reg64), "ld.global.L1::no_allocate", $($operand)+);
+            word!(@load load_evict_first(u64, reg64), "ld.global.cs", $($operand)+);
             word!(@load load_shared(u32, reg32), "ld.shared", $($operand)+);
             word!(@store store(u64, reg64), "st.global", $($operand)+);
             word!(@store store_evict_first(u64, reg64), "st.global.cs", $($operand)+);

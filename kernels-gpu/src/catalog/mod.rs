@@ -68,7 +68,7 @@ catalog! {
     route<(), RouteParams> => sort::route;
     schedule<(), ScheduleParams>, shared = SCHEDULE_SHARED_BYTES => sort::schedule;
 
-    locate<(), LocateParams> => crate::locate::locate;
+    locate<(), LocateParams>, resident = 5 => crate::locate::locate;
     clear_if_bad<(), Located> => crate::locate::clear_if_bad;
 
     plan_repeat_error<(), PlanParams> => sort::repeat_error;
@@ -90,6 +90,12 @@ catalog! {
         => leaves::<T, W, Add, OffsetsOnly, false>;
     sum_unaligned<NumberKind, ReduceParams> for floats, shared = LEAVES_SHARED_BYTES,
         resident = if ELEMENT_BYTES == 2 { 3 } else { 4 } => reduce::unaligned_leaves::<T>;
+    sum_nodes<NumberKind, ReduceParams> for floats float_vectors,
+        shared = reduce::nodes_shared_bytes(VECTOR_BYTES),
+        resident = if VECTOR_BYTES == 16 { 3 } else { 4 } => reduce::nodes::<T, W>;
+    sum_short<NumberKind, ShortSumParams> for floats float_vectors, shared = reduce::SHORT_SHARED_BYTES,
+        resident = match (ELEMENT_BYTES, VECTOR_BYTES) { (2, 16) => 2, (_, 16) => 3, _ => 4 }
+        => reduce::sum_short::<T, W>;
     weighted<NumberKind, ReduceParams> for floats integers float_vectors,
         shared = WEIGHTED_SHARED_BYTES,
         resident = if VECTOR_BYTES == 16 && ELEMENT_BYTES < 8 { 3 } else { 0 }
@@ -113,6 +119,9 @@ catalog! {
         => reduce::wide_rows::<T>;
     spmm_unaligned<NumberKind, ScheduledParams> for floats,
         resident = if ELEMENT_BYTES == 2 { 3 } else { 4 } => reduce::unaligned_spmm::<T>;
+    spmm_relayed<NumberKind, ScheduledParams> for floats float_vectors,
+        resident = match (ELEMENT_BYTES, VECTOR_BYTES) { (2, 16) => 2, (_, 16) | (8, _) => 3, _ => 4 }
+        => reduce::relayed_spmm::<T, W>;
     spmm_filters<NumberKind, ScheduledParams> for float_vectors, resident = 3
         => scheduled::<T, W, Add, ELEMENT_WEIGHTS, false>;
     spmm_general<NumberKind, ScheduledParams> for floats float_vectors,
@@ -182,6 +191,7 @@ catalog! {
         => crate::sddmm::sddmm::<T, W, { sddmm_items(VECTOR_BYTES as usize / ELEMENT_BYTES) }, 1>;
     sddmm_long<NumberKind, SddmmParams> for float_vectors, resident = 4
         => crate::sddmm::sddmm::<T, W, 1, 4>;
+    unsort<Width, UnsortParams> for narrow_widths => crate::sddmm::unsort::<W>;
     normalize<NumberKind, SoftmaxParams> for floats float_vectors,
         resident = if ELEMENT_BYTES == 4 { 4 } else { 3 }
         => crate::softmax::normalize::<T, W, { softmax_items(VECTOR_BYTES as usize / ELEMENT_BYTES) }>;

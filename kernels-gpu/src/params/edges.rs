@@ -121,6 +121,8 @@ pub struct ScheduledParams {
     pub schedule: Schedule,
     /// The grid.
     pub slicing: Slicing,
+    /// For `spmm_relayed`: the logarithm of the threads that share each vector of a leaf.
+    pub relay_bits: u64,
 }
 
 impl List<ColumnAxis> for ScheduledParams {

@@ -17,6 +17,15 @@ pub const LEAF: u32 = 64;
 /// Partial sums that a thread of `join` combines at a time. Any power of two gives the same bits.
 pub const FAN_IN: u32 = 16;
 
+/// The most entries under a first-level node of the tree.
+pub const NODE_ENTRIES: u32 = FAN_IN * LEAF;
+
+/// The entries of a leaf that each thread of a relay loads at a time.
+pub const RELAY_SHARE: usize = 8;
+
+/// The logarithm of the threads in a relay that has a whole leaf in flight.
+pub const MAX_RELAY_BITS: u32 = (LEAF / RELAY_SHARE as u32).ilog2();
+
 /// A product's exponent, which is kept apart, overflows or underflows beyond this.
 pub const MAX_PRODUCT_EXPONENT: i32 = (1 << 25) - 1;
 
@@ -91,6 +100,8 @@ pub struct ReduceParams {
     /// With offsets: what the blocks of `leaves` tell `join`. If they are more than
     /// [`MAX_FINDINGS`], it starts out as zeros.
     pub findings: u64,
+    /// With offsets: `join` leaves alone the groups of at most so many entries.
+    pub finished_len: u64,
     /// Where a bad index or offset goes.
     pub reporter: Reporter,
 }
@@ -108,6 +119,22 @@ pub struct AddParams {
     /// For `add_atomic`: 1 if its target is scratch sums for `commit`, so that it can add at once
     /// and set `any_bad` itself. Else 0.
     pub is_scratch: u64,
+    /// Where a bad index goes.
+    pub reporter: Reporter,
+}
+
+/// Parameters of `sum_short`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ShortSumParams {
+    /// From 1 to [`SELF_CHECKED_ENTRIES`] entries.
+    pub index: IndexList,
+    /// The number of warps that share an entry's vectors.
+    pub chunks: Divisor,
+    /// The blocks for each chunk, which have a warp for each entry.
+    pub tiles: Divisor,
+    /// What is summed into what.
+    pub operands: Operands,
     /// Where a bad index goes.
     pub reporter: Reporter,
 }
@@ -136,4 +163,4 @@ pub const DIRECT_ITEMS: usize = 4;
 /// The most entries that each block of an addition can check for itself.
 pub const SELF_CHECKED_ENTRIES: usize = DIRECT_ITEMS * BLOCK_THREADS as usize;
 
-have_operands!(ReduceParams, AddParams, FillParams);
+have_operands!(ReduceParams, AddParams, ShortSumParams, FillParams);

@@ -2,7 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Divisor, EdgeTransform, IndexList, Operands, Reporter, Strides, have_operands};
+use super::{
+    Divisor, EdgeTransform, IndexList, Operands, OutList, Reporter, Strides, have_operands,
+};
 
 /// The sums into which the products of a row are dealt in turn. It decides bits, so never changes.
 pub const SDDMM_CHAINS: u32 = 32;
@@ -37,6 +39,8 @@ pub struct SddmmParams {
     pub chain_bits: u32,
     /// One of the constants below.
     pub output: u32,
+    /// 1 to leave the results in the order of the pairs, for `unsort`. Else 0.
+    pub stays_sorted: u64,
     /// Where a bad index goes.
     pub reporter: Reporter,
 }
@@ -51,3 +55,24 @@ impl SddmmParams {
 }
 
 have_operands!(SddmmParams);
+
+/// The edges that each thread of `unsort` looks at.
+pub const UNSORT_ITEMS: usize = 8;
+
+/// Parameters of `unsort`. The grid takes one *band* of the target after another.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct UnsortParams {
+    /// The sorted edges.
+    pub pairs: u64,
+    /// Their number, which is at least 1.
+    pub len: u64,
+    /// An element for each, in their order.
+    pub source: u64,
+    /// An element for each position.
+    pub target: OutList,
+    /// The blocks for each band.
+    pub blocks: Divisor,
+    /// The positions in each band.
+    pub band_len: u64,
+}

@@ -19,7 +19,7 @@ use super::front_end::FrontEnd;
 use super::segments::{FOUND_BAD, FOUND_LONG_GROUP};
 use super::state::State;
 use crate::arch::{self, Params, Quad, Shared, Word};
-use crate::block::{bisect, offset};
+use crate::block::offset;
 use crate::number::{Number, Sum};
 use crate::params::{BLOCK_THREADS, FAN_IN, LEAF, Lookup, NO_ROW, ReduceParams};
 use crate::unroll::{unrolled, unrolled_far};
@@ -84,11 +84,12 @@ impl Node {
                 return (node.row != NO_ROW).then_some(node);
             }
             let (offsets, entry) = (&params.offsets, slot * LEAF);
-            let group = bisect(offsets.groups(), |group| offsets.get(group) <= entry);
+            let group = offsets.group_from(offsets.group_before(entry), entry);
             let (begin, end) = offsets.bounds(group);
             let (leaf, leaves) =
                 (entry.checked_sub(begin)?.div_ceil(LEAF), (end - begin).div_ceil(LEAF));
-            Self::ending(group, begin, leaf, leaf + 1 == leaves).filter(|_| leaf < leaves)
+            let is_open = leaf < leaves && u64::from(end - begin) > params.finished_len;
+            Self::ending(group, begin, leaf, leaf + 1 == leaves).filter(|_| is_open)
         }
     }
 }

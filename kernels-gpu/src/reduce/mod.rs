@@ -13,8 +13,10 @@
 //! | [`scheduled`] | does so for the leaves of a graph, which its schedule lists |
 //! | [`wide_rows`] | the same, for wide rows with few edges |
 //! | [`unaligned_leaves`], [`unaligned_spmm`] | the first two, for rows that have no vectors |
+//! | [`nodes`], [`relayed_spmm`] | the first two, for leaves that are few, or long and narrow |
 //! | [`tables`] | the same as `leaves`, for many tables and with an optimizer's update |
 //! | [`join`] | combines the leaves of longer groups |
+//! | [`sum_short`] | sums by a short index, with no plan and no `join` |
 //! | [`copy_last`] | takes each group's last row instead of a sum |
 //! | [`add_atomic`] | adds in any order, with no plan |
 //! | [`add_small`] | does so with less latency, for a short index |
@@ -32,9 +34,12 @@ mod fold;
 mod front_end;
 mod join;
 mod leaves;
+mod nodes;
 mod planned;
+mod relay;
 mod scheduled;
 mod segments;
+mod short;
 mod small;
 mod state;
 mod tables;
@@ -49,7 +54,10 @@ pub(crate) use fold::{
 pub(crate) use front_end::{OffsetsOnly, Parking, PlanOnly, PlanOrOffsets};
 pub(crate) use join::{JOIN_SHARED_BYTES, Node, join};
 pub(crate) use leaves::leaves;
+pub(crate) use nodes::{nodes, nodes_shared_bytes};
+pub(crate) use relay::relayed_spmm;
 pub(crate) use scheduled::{ELEMENT_WEIGHTS, GRADIENT, VECTOR_WEIGHTS, scheduled};
+pub(crate) use short::{SHORT_SHARED_BYTES, sum_short};
 pub(crate) use small::add_small;
 pub(crate) use state::State;
 pub(crate) use tables::{TABLES_SHARED_BYTES, UPDATE_SHARED_BYTES, tables};

@@ -43,7 +43,7 @@ pub(crate) unsafe fn scheduled<
     params: Params<ScheduledParams>,
     _: Shared,
 ) {
-    let ScheduledParams { reduce, schedule, slicing } = &*params;
+    let ScheduledParams { reduce, schedule, slicing, .. } = &*params;
     let (slice, place, turn) = slicing.own();
     let vector = slice * slicing.threads.value + turn;
     // SAFETY: a listed leaf lies within the plan and names a row of the target, and its neighbours
@@ -62,13 +62,35 @@ pub(crate) unsafe fn scheduled<
         } else {
             fold::<T, W, F, MODE, AHEAD, false>(&params, &column, listed)
         };
-        if listed.leaf.is_only() {
-            // Finding the column again keeps the target's addresses out of the loop's registers.
-            let column = reduce.operands.column(&params, vector);
-            let row = Finished { params: reduce, column, row: listed.row.into(), old: W::zeroed() };
-            F::finish::<T, W>(row, &states, || listed.leaf.len().max(1));
-        } else {
-            reduce.keep::<T, W, F::State>(listed.leaf, listed.start, vector, &states);
+        listed.finish::<T, W, F>(&params, vector, &states);
+    }
+}
+
+impl ListedLeaf {
+    /// Finishes one `vector` of its row, or leaves that of its partial sums.
+    ///
+    /// # Safety
+    ///
+    /// It must be one of the schedule's, and the vector exist and be this thread's alone.
+    #[inline(always)]
+    pub(super) unsafe fn finish<T: Number, W: Word, F: Fold<T::Sum>>(
+        self,
+        params: &Params<ScheduledParams>,
+        vector: u64,
+        states: &[F::State; 8],
+    ) {
+        let reduce = &params.reduce;
+        // SAFETY: passed on to the caller.
+        unsafe {
+            if self.leaf.is_only() {
+                // Finding the column again keeps the target's addresses out of the loop's registers.
+                let column = reduce.operands.column(params, vector);
+                let row =
+                    Finished { params: reduce, column, row: self.row.into(), old: W::zeroed() };
+                F::finish::<T, W>(row, states, || self.leaf.len().max(1));
+            } else {
+                reduce.keep::<T, W, F::State>(self.leaf, self.start, vector, states);
+            }
         }
     }
 }

@@ -64,10 +64,7 @@ impl Tile<'_> {
                 }
             });
 
-            let bad = arch::barrier_or(bad);
-            let long = if arch::barrier_or(has_long_group) { FOUND_LONG_GROUP } else { 0 };
-            publish_findings(params, if bad { FOUND_BAD } else { long });
-            !bad
+            !publish_findings(params, bad, has_long_group)
         }
     }
 
@@ -146,18 +143,26 @@ unsafe fn group_at(params: &ReduceParams, place: u64, guess: u32) -> u32 {
     group
 }
 
+/// Tells `join` what the block's threads have met, and them whether anything was bad.
+///
 /// Where there is a byte for each block, nobody has to clear them first. Where blocks are too many,
 /// they share bytes that were cleared, each value having its own.
 ///
 /// # Safety
 ///
-/// `params` must be valid.
+/// `params` must be valid, and every thread of the block make this same call.
 #[inline(always)]
-unsafe fn publish_findings(params: &ReduceParams, findings: u32) {
-    let has_own = params.blocks <= MAX_FINDINGS;
-    if arch::thread_id() == 0 && (has_own || findings != 0) {
-        let at = if has_own { arch::block_id() } else { findings };
-        // SAFETY: passed on to the caller.
-        unsafe { Byte(findings).store(params.findings + u64::from(at)) };
+pub(super) unsafe fn publish_findings(params: &ReduceParams, bad: bool, long_group: bool) -> bool {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        let bad = arch::barrier_or(bad);
+        let long = if arch::barrier_or(long_group) { FOUND_LONG_GROUP } else { 0 };
+        let (findings, has_own) =
+            (if bad { FOUND_BAD } else { long }, params.blocks <= MAX_FINDINGS);
+        if arch::thread_id() == 0 && (has_own || findings != 0) {
+            let at = if has_own { arch::block_id() } else { findings };
+            Byte(findings).store(params.findings + u64::from(at));
+        }
+        bad
     }
 }

@@ -69,7 +69,7 @@ pub(crate) unsafe fn unaligned_leaves<T: Number>(params: Params<ReduceParams>, s
 /// See the documentation of [`super`].
 #[inline(always)]
 pub(crate) unsafe fn unaligned_spmm<T: Number>(params: Params<ScheduledParams>, _: Shared) {
-    let ScheduledParams { reduce, schedule, slicing } = &*params;
+    let ScheduledParams { reduce, schedule, slicing, .. } = &*params;
     let (slice, place, turn) = slicing.own();
     let share = Share::<T>::new(reduce, slice as u32, slicing.threads.value as u32, turn as u32);
     let (first, has_weights) = (reduce.operands.first_column(), reduce.operands.start.weights != 0);

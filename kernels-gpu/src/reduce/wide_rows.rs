@@ -18,7 +18,7 @@ use crate::unroll::unrolled;
 /// See the documentation of [`super`].
 #[inline(always)]
 pub(crate) unsafe fn wide_rows<T: Number>(params: Params<ScheduledParams>, _: Shared) {
-    let ScheduledParams { reduce, schedule, slicing } = &*params;
+    let ScheduledParams { reduce, schedule, slicing, .. } = &*params;
     let (operands, (slice, place, turn)) = (&reduce.operands, slicing.own());
     let (threads, vectors) = (slicing.threads.value as u32, operands.vectors.value as u32);
     let vector =

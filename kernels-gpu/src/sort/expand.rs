@@ -5,7 +5,6 @@
 //! then pass through shared memory, so that a warp reads and writes consecutive entries.
 
 use crate::arch::{self, Params, Shared};
-use crate::block::gallop;
 use crate::lookup::Row;
 use crate::params::{
     BLOCK_THREADS, EXPAND_ITEMS, ExpandParams, IndexKind, IndexList, NO_ROW, OffsetList,
@@ -102,16 +101,11 @@ unsafe fn find_groups(offsets: &OffsetList, start: u64, keys: Shared<u32>) {
     unsafe {
         let read = |at: u32| offsets.get(at);
         let end_of = |group: u32| read((group + 1).min(groups));
-        // Exact where all groups have one size, and a search would wait for 20 loads in a row.
-        let share = (u64::from(entry) * u64::from(groups)).checked_div(offsets.entries.size);
-        let guess = share.unwrap_or(0).min(groups.saturating_sub(1).into());
-        let begins_later = |back: u64| back <= guess && read((guess + 1 - back) as u32) > entry;
-        let mut group = (guess - gallop(begins_later)) as u32;
+        let mut group = offsets.group_before(entry);
         let (covered, mut end) = (read(0), end_of(group));
         for place in first..first + EXPAND_ITEMS as u32 {
             if entry >= end {
-                let later = u64::from(groups - group);
-                group += gallop(|on| on < later && read(group + on as u32) <= entry) as u32;
+                group = offsets.group_from(group, entry);
                 end = end_of(group);
             }
             let joins = (covered..end).contains(&entry) && group < groups;
