@@ -23,8 +23,14 @@ def gather(name: str, out: Tensor, table: Tensor, dim: int, map: Map, fill: byte
 def select(
     name: str, input: Tensor, dim: int, index: object, out: Tensor | None = None
 ) -> Tensor | None: ...
-def add_slices(
-    name: str, target: Tensor, dim: int, index: Tensor, source: Tensor
+def reduce_slices(
+    name: str,
+    target: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    fold: str = ...,
+    include_self: bool = ...,
 ) -> Tensor | None: ...
 def locate(
     name: str,

@@ -1,10 +1,23 @@
 """The operators that work in place."""
 
-from torch import Tensor
+from typing import Any
 
+from torch import Tensor
+from torch.autograd.graph import increment_version
+
+from . import _native
 from ._arguments import Bounds, axis_of, require_tensor
 from ._plan import IndexPlan, first_entries, resolve
-from ._primitives import Update
+from ._primitives import Update, is_eager
+
+
+def _adds_plainly(target: Tensor, dim: int, index: Any, source: Tensor) -> bool:
+    """Tries the shortcut for the commonest call, which spares a small one a third of its time."""
+    if not is_eager() or target.requires_grad or source.requires_grad or target.is_inference():
+        return False
+    is_done = _native.reduce_slices("index_add", target, dim, index, source) is not None
+    increment_version((target,) if is_done else ())
+    return is_done
 
 
 def index_add_(
@@ -27,6 +40,9 @@ def index_add_(
     """
     dim = axis_of("target", target, dim)
     require_tensor("source", source)
+    is_usual = bounds == "error" and type(alpha) is int and alpha == 1 and scale is None
+    if is_usual and deterministic and not unique and _adds_plainly(target, dim, index, source):
+        return target
     if scale is not None:
         require_tensor("scale", scale)
         if scale.shape != target.shape[-1:]:

@@ -7,10 +7,11 @@ use gatherix::unstable::{Operation, Operator, RawView, during, with_allocator, w
 use gatherix::{Device, Stream, TensorViewMut, Workspace};
 use pyo3::prelude::*;
 
+use crate::allocator::{TorchAllocator, Wanted};
 use crate::fault::{Fault, Result};
 use crate::operand::Operand;
 use crate::streams::Current;
-use crate::torch::{DType, Torch, TorchAllocator, address_of};
+use crate::torch::{DType, Torch, address_of};
 
 pub struct Call<'py> {
     py: Python<'py>,
@@ -65,15 +66,14 @@ impl<'py> Call<'py> {
     /// Runs `work` on a stream whose new tensors are PyTorch's.
     pub fn allocating<R: Send>(
         mut self,
-        zeroes_words: bool,
+        wanted: Wanted,
         work: impl FnOnce(&Stream) -> gatherix::Result<R> + Send,
     ) -> Result<R> {
-        let (device, failure) = (self.stream.device(), Mutex::default());
-        let allocator = Arc::new(TorchAllocator { device, zeroes_words, failure });
+        let allocator = Arc::new(TorchAllocator::new(self.stream.device(), wanted));
         self.stream = with_allocator(&self.stream, allocator.clone());
         let result = self.detached(work);
-        let failure = allocator.failure.lock().ok().and_then(|mut failure| failure.take());
-        failure.map_or(result, |failure| Err(failure.into()))
+        allocator.finish(self.py)?;
+        result
     }
 }
 
@@ -87,7 +87,7 @@ pub fn run<O: Operation + Sync>(
     let (call, operator) = (Call::on(like.py(), like.device)?, operator_named(name));
     let named = |fault: Fault| fault.during(operator);
     let (out, operation) = (out.map_err(named)?, describe().map_err(named)?);
-    call.allocating(false, |stream| {
+    call.allocating(Wanted::Workspace, |stream| {
         operation.run(stream, operator, out, None).map_err(|error| during(error, operator))
     })
 }

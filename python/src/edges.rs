@@ -7,6 +7,7 @@ use pyo3::sync::PyOnceLock;
 
 use crate::fault::{Result, raise};
 use crate::operand::Operand;
+use crate::streams::has_side_streams;
 
 /// The kinds of map are these, then offsets, and then the two ends of edges under each of these.
 const POLICIES: [Bounds; 4] = [Bounds::Error, Bounds::Wrap, Bounds::Clamp, Bounds::Fill];
@@ -23,7 +24,7 @@ pub fn policy(number: usize) -> Result<Bounds> {
 /// Lets the current stream use a plan's memory from here on.
 fn acquire(memory: &Operand) -> Result<()> {
     static ACQUIRE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    if memory.device != Device::Cpu {
+    if memory.device != Device::Cpu && has_side_streams() {
         ACQUIRE
             .import(memory.py(), "gatherix._streams", "acquire_plan")?
             .call1((&memory.tensor,))?;

@@ -3,6 +3,7 @@
 //! It reads tensors through DLPack, so it links no part of PyTorch. The Python
 //! side allocates each output and passes it first; its arguments are documented there.
 
+mod allocator;
 mod attention;
 mod call;
 mod dlpack;
@@ -34,7 +35,7 @@ mod native {
         gather, gather_cat, locate, reduce, scaled_gather, sddmm, softmax, winners,
     };
     #[pymodule_export]
-    use crate::shortcuts::{add_slices, select};
+    use crate::shortcuts::{reduce_slices, select};
     #[pymodule_export]
     use crate::streams::{GraphWatch, await_checks, check_gpu, synchronize, take_errors};
     #[pymodule_export]

@@ -94,17 +94,21 @@ pub fn select<'py>(
     Ok(Some(out.tensor))
 }
 
-/// `index_add` or `scatter_add` in place.
+/// `index_add`, `scatter_add` or `scatter_reduce` in place. The last two arguments are
+/// PyTorch's.
 #[pyfunction]
-pub fn add_slices<'py>(
+#[pyo3(signature = (name, target, dim, index, source, fold = "sum", include_self = true))]
+pub fn reduce_slices<'py>(
     name: &str,
     target: &Object<'py>,
     dim: &Object<'py>,
     index: &Object<'py>,
     source: &Object<'py>,
+    fold: &str,
+    include_self: bool,
 ) -> Result<Option<Object<'py>>> {
     let (Some(slices), Some(source)) =
-        (Slices::new([target, dim, index], name == "scatter_add")?, plain(source)?)
+        (Slices::new([target, dim, index], name != "index_add")?, plain(source)?)
     else {
         return Ok(None);
     };
@@ -112,12 +116,16 @@ pub fn add_slices<'py>(
     let (Ok(kind), true) = (table.kind(), fits && source.dtype.is(&table.dtype)) else {
         return Ok(None);
     };
+    let fold = match fold {
+        "sum" => Fold::Sum(Factors::one(kind)),
+        "amin" | "amax" => Fold::Extreme { kind, least: fold == "amin", arg: None },
+        _ => return Ok(None),
+    };
     let outcome = run(name, table, table.output("target"), || {
         let edges = Edges::onto(Map::Index(slices.map(Bounds::Error)?))?;
-        let mut sums =
-            Reduce::new(source.input("source")?, slices.dim, edges, Fold::Sum(Factors::one(kind)));
-        sums.update = Update::Accumulate;
-        Ok(sums)
+        let mut reduce = Reduce::new(source.input("source")?, slices.dim, edges, fold);
+        reduce.update = if include_self { Update::Accumulate } else { Update::Replace };
+        Ok(reduce)
     });
     match outcome {
         Err(Fault::Ours(error))

@@ -39,6 +39,13 @@ impl<T> Registry<T> {
 
 static GPUS: Registry<Gpu> = Registry::new();
 
+static HAS_SIDE_STREAMS: AtomicBool = AtomicBool::new(false);
+
+/// Whether any call so far has begun on another stream than a GPU's default one.
+pub fn has_side_streams() -> bool {
+    HAS_SIDE_STREAMS.load(Ordering::Relaxed)
+}
+
 /// A GPU that gatherix has used.
 struct Gpu {
     ordinal: usize,
@@ -75,6 +82,7 @@ impl Gpu {
     }
 
     fn borrow(&self, handle: usize) -> Result<TorchStream> {
+        HAS_SIDE_STREAMS.fetch_or(handle != 0, Ordering::Relaxed);
         let context = self.replays.raw_context().unwrap_or_default();
         // SAFETY: PyTorch uses the primary context, and never destroys a stream of its own.
         // Another's is used only while it is the current one. `replays` is never dropped.

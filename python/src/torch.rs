@@ -1,9 +1,6 @@
 //! The few parts of PyTorch that the native side calls.
 
-use std::sync::Mutex;
-
 use gatherix::Device;
-use gatherix::unstable::{Allocator, Lent};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -97,9 +94,14 @@ impl Torch {
         self.module.bind(py).call_method0(intern!(py, "get_num_threads"))?.extract()
     }
 
+    /// `torch._C`.
+    pub fn inner<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.module.bind(py).getattr(intern!(py, "_C"))
+    }
+
     /// The `CUstream`. The public way to it would build two Python objects on every call.
     pub fn current_stream(&self, py: Python, ordinal: usize) -> PyResult<usize> {
-        let inner = self.module.bind(py).getattr(intern!(py, "_C"))?;
+        let inner = self.inner(py)?;
         inner.call_method1(intern!(py, "_cuda_getCurrentRawStream"), (ordinal,))?.extract()
     }
 
@@ -111,7 +113,7 @@ impl Torch {
     /// Whether this thread is in the derivative of one of PyTorch's operators or ours, whose index
     /// the forward pass has been given already.
     pub fn is_repeating_an_index(&self, py: Python) -> PyResult<bool> {
-        let inner = self.module.bind(py).getattr(intern!(py, "_C"))?;
+        let inner = self.inner(py)?;
         let node = inner.call_method0(intern!(py, "_current_autograd_node"))?;
         if node.is_none() {
             return Ok(false);
@@ -142,30 +144,4 @@ impl Torch {
 
 pub fn address_of(tensor: &Bound<PyAny>) -> PyResult<usize> {
     Ok(Torch::get(tensor.py())?.placement(tensor)?.address)
-}
-
-/// PyTorch's allocator, for the results that gatherix has to allocate itself.
-pub struct TorchAllocator {
-    pub device: Device,
-    /// Whether lists of 64-bit words start out as zeros.
-    pub zeroes_words: bool,
-    /// PyTorch's account of a failure, which says more than gatherix could.
-    pub failure: Mutex<Option<PyErr>>,
-}
-
-// SAFETY: PyTorch aligns to 64 bytes at least, and frees memory in the order of the stream that was
-// current when it was allocated, which is the call's.
-unsafe impl Allocator for TorchAllocator {
-    fn allocate(&self, shape: &[usize], element_bytes: usize) -> Option<Lent> {
-        let dtype = [(1, DType::U8), (4, DType::I32), (8, DType::I64)];
-        let (_, dtype) = dtype.into_iter().find(|(bytes, _)| *bytes == element_bytes)?;
-        let lend = |py: Python| {
-            let zeroed = self.zeroes_words && dtype == DType::I64;
-            let tensor = Torch::get(py)?.allocate(py, shape, dtype, self.device, zeroed)?;
-            Ok(Lent { address: address_of(&tensor)?, owner: Box::new(tensor.unbind()) })
-        };
-        Python::attach(lend)
-            .map_err(|error| self.failure.lock().map(|mut it| *it = Some(error)).ok())
-            .ok()
-    }
 }

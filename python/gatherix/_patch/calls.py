@@ -55,22 +55,22 @@ def _scatters(name: str, kernel: Function, overload: str = "") -> dict[str, Func
     }
 
 
-def _sums(name: str, kernel: Function) -> dict[str, Function]:
+def _reductions(name: str, kernel: Function, overload: str = "") -> dict[str, Function]:
     """`_scatters`, with a shortcut for the usual call in place."""
     general = _in_place(kernel)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        result = None if kwargs else _native.add_slices(name, *args)
+        result = None if "alpha" in kwargs else _native.reduce_slices(name, *args, **kwargs)
         return general(*args, **kwargs) if result is None else result
 
-    return _scatters(name, kernel) | {f"{name}_": call}
+    return _scatters(name, kernel, overload) | {f"{name}_{overload and '.' + overload}": call}
 
 
 #: By the names of their overloads, gatherix's kernels for dense tensors.
 SERVED: dict[str, Function] = {
     "index_select": rows.index_select,
     "index_select.out": _into_out(rows.index_select),
-    **_sums("index_add", rows.index_add),
+    **_reductions("index_add", rows.index_add),
     **_scatters("index_copy", rows.index_copy),
     **_scatters("index_reduce", rows.index_reduce),
     "embedding_dense_backward": rows.embedding_dense_backward,
@@ -84,8 +84,8 @@ SERVED: dict[str, Function] = {
     **_scatters("scatter", elements.scatter, "src"),
     **_scatters("scatter", elements.scatter, "reduce"),
     **_scatters("scatter", elements.scatter, "value_reduce"),
-    **_sums("scatter_add", elements.scatter_add),
-    **_scatters("scatter_reduce", elements.scatter_reduce, "two"),
+    **_reductions("scatter_add", elements.scatter_add),
+    **_reductions("scatter_reduce", elements.scatter_reduce, "two"),
     "take": elements.take,
     "take.out": _into_out(elements.take),
     "put_": _in_place(elements.put),
