@@ -120,7 +120,7 @@ catalog! {
     spmm_unaligned<NumberKind, ScheduledParams> for floats,
         resident = if ELEMENT_BYTES == 2 { 3 } else { 4 } => reduce::unaligned_spmm::<T>;
     spmm_relayed<NumberKind, ScheduledParams> for floats float_vectors,
-        resident = match (ELEMENT_BYTES, VECTOR_BYTES) { (2, 16) => 2, (_, 16) | (8, _) => 3, _ => 4 }
+        resident = match (ELEMENT_BYTES, VECTOR_BYTES) { (2 | 8, 16) => 2, (_, 16) | (8, _) => 3, _ => 4 }
         => reduce::relayed_spmm::<T, W>;
     spmm_filters<NumberKind, ScheduledParams> for float_vectors, resident = 3
         => scheduled::<T, W, Add, ELEMENT_WEIGHTS, false>;
