@@ -16,7 +16,6 @@ use super::failure::Outcome;
 use super::handle::Handle;
 use super::launch::{OLDEST_OVERLAPPING_DRIVER, OLDEST_OVERLAPPING_GPU};
 use super::ptx;
-use super::replays::Replays;
 use crate::error::Result;
 use crate::process::lock;
 use crate::runtime::queue::ErrorSlot;
@@ -37,7 +36,6 @@ pub(super) struct Context {
     pub(super) overlaps: bool,
     pub(super) pool: Handle<CUmemPoolHandle_st>,
     pub(super) streams: Mutex<Streams>,
-    pub(super) replays: Replays,
     kernels: [OnceLock<(Module, Handle<CUfunc_st>)>; Kernel::SLOTS],
 }
 
@@ -100,7 +98,6 @@ impl Context {
                 && driver_version()? >= OLDEST_OVERLAPPING_DRIVER,
             pool: create_pool(ordinal, (memory / POOL_KEEPS_ONE_IN) as u64)?,
             streams: Mutex::default(),
-            replays: Replays::new(),
             kernels: [const { OnceLock::new() }; _],
         })
     }

@@ -12,7 +12,8 @@ use super::context::{Context, Streams, outside_capture};
 use super::event::Event;
 use super::failure::Outcome;
 use super::handle::Handle;
-use super::stream::RawStream;
+use super::replays::Replays;
+use super::stream::{RawStream, create_stream};
 use super::{graph, pinned, staging};
 use crate::error::{Result, ensure, error};
 use crate::process::lock;
@@ -23,6 +24,7 @@ const PER_THREAD_STREAM: usize = 2;
 
 pub(crate) struct CudaQueue {
     pub(super) stream: RawStream,
+    replays: &'static Replays,
     properties: Properties,
     borrowed: bool,
 }
@@ -83,7 +85,8 @@ impl CudaQueue {
         let name = context.name.clone();
         let properties =
             Properties { ordinal, name, multiprocessors, cache_bytes, memory, error_slot };
-        Self { stream: RawStream { context, handle }, properties, borrowed }
+        let (stream, replays) = (RawStream { context, handle }, Replays::of(context));
+        Self { stream, replays, properties, borrowed }
     }
 
     /// Clears a slot that no queued work names, and waits.
@@ -104,14 +107,6 @@ fn take_idle(context: &Context) -> Option<(Handle<CUstream_st>, ErrorSlot)> {
     let is_idle = |stream| unsafe { cuStreamQuery(stream) } == CUresult::CUDA_SUCCESS;
     let at = retired.iter().position(|(stream, _)| is_idle(stream.0))?;
     Some(retired.swap_remove(at))
-}
-
-pub(super) fn create_stream() -> Result<Handle<CUstream_st>> {
-    let mut stream = null_mut();
-    // SAFETY: writes one pointer.
-    unsafe { cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING as u32) }
-        .context("create a stream")?;
-    Ok(Handle(stream))
 }
 
 /// With unified addressing, which every supported GPU has, pinned memory has one address for all.
@@ -196,7 +191,7 @@ unsafe impl Queue for CudaQueue {
     unsafe fn submit(&self, batch: &Batch) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe {
-            let replayed = self.stream.context.replays.launch(self.stream, &batch.work);
+            let replayed = self.replays.launch(self.stream, &batch.work);
             replayed.unwrap_or_else(|| self.stream.submit(&batch.work))
         }
     }

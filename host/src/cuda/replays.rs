@@ -10,12 +10,12 @@ use std::sync::Mutex;
 use cust::sys::CUstream_st;
 use lru::LruCache;
 
-use super::context::outside_capture;
+use super::context::{Context, outside_capture};
 use super::graph::{self, CudaGraph};
 use super::handle::Handle;
-use super::queue::create_stream;
-use super::stream::RawStream;
+use super::stream::{RawStream, create_stream};
 use crate::error::Result;
+use crate::process::lock;
 use crate::runtime::Work;
 
 /// A shorter call is as quickly launched step by step.
@@ -42,8 +42,18 @@ struct Seen {
 }
 
 impl Replays {
-    pub(super) fn new() -> Self {
-        Self(Mutex::new(Recent { calls: LruCache::new(REMEMBERED), idle: None }))
+    /// All streams of a context share its graphs, which last as long as it does.
+    pub(super) fn of(context: &'static Context) -> &'static Self {
+        static ALL: Mutex<Vec<(&Context, &Replays)>> = Mutex::new(Vec::new());
+
+        let mut all = lock(&ALL);
+        if let Some((_, known)) = all.iter().find(|(owner, _)| std::ptr::eq(*owner, context)) {
+            return known;
+        }
+        let recent = Recent { calls: LruCache::new(REMEMBERED), idle: None };
+        let replays = Box::leak(Box::new(Self(Mutex::new(recent))));
+        all.push((context, replays));
+        replays
     }
 
     /// Queues `work` as a graph, if it has come often enough. `None` means that nothing was queued.

@@ -1,5 +1,7 @@
 //! A stream of the driver's, with its context.
 
+use std::ptr::null_mut;
+
 use cust::sys::*;
 
 use super::context::{Context, outside_capture};
@@ -68,4 +70,12 @@ impl RawStream {
         }
         Ok(())
     }
+}
+
+pub(super) fn create_stream() -> Result<Handle<CUstream_st>> {
+    let mut stream = null_mut();
+    // SAFETY: writes one pointer.
+    unsafe { cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING as u32) }
+        .context("create a stream")?;
+    Ok(Handle(stream))
 }
