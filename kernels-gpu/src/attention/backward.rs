@@ -160,7 +160,10 @@ pub(crate) unsafe fn by_target<T: Number<Sum: Float>, const BATCH: usize>(
             let (mut keys, mut terms) = ([Quad::zeroed(); BATCH], [T::Sum::ZERO; BATCH]);
             unrolled!(step in BATCH => {
                 keys[step] = thread.row(it.keys, batch.neighbours[step]);
-                terms[step] = thread.number(it.edge_terms, batch.positions[step]);
+                // A batch is filled up with edge 0, which has no term if it is skipped.
+                if batch.has(step) {
+                    terms[step] = thread.number(it.edge_terms, batch.positions[step]);
+                }
             });
             unrolled!(step in BATCH => {
                 if batch.has(step) {

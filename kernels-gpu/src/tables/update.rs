@@ -19,14 +19,16 @@ pub(crate) unsafe fn begin_step(params: Params<BeginStepParams>, _: Shared) {
     // SAFETY: passed on to the caller; one thread does it all.
     unsafe {
         let published = params.status + offset_of!(ErrorRecord, published) as u64;
-        if arch::global_thread() != 0 || u64::load(published) != 0 {
+        if arch::global_thread() != 0 {
             return;
         }
         let number = u64::load(params.steps).wrapping_add(1);
         let factor = if params.rate_factor == 0 { F64::ONE } else { F64::read(params.rate_factor) };
         let correction = |beta: f64| F64::ONE.sub(power(F64::of(beta), number));
         let rate = F64::of(params.rate).mul(factor).mul(correction(params.betas[1]).sqrt());
-        number.store(params.steps);
+        if u64::load(published) == 0 {
+            number.store(params.steps);
+        }
         number.store(params.current);
         rate.div(correction(params.betas[0])).0.store(params.current + 8);
     }
@@ -47,7 +49,7 @@ pub(crate) struct Step<'a, S> {
 impl<'a, S: Float> Step<'a, S> {
     /// # Safety
     ///
-    /// `begin_step` must have run, for good lookups.
+    /// `begin_step` must have run.
     #[inline(always)]
     pub(crate) unsafe fn new(params: &'a TablesParams) -> Self {
         // SAFETY: passed on to the caller.
