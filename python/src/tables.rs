@@ -50,19 +50,24 @@ impl<'py> TableList<'py> {
         Ok(&first.0)
     }
 
-    fn tables(&self, is_output: bool) -> Result<Tables<'_>> {
+    fn list(&self, is_output: bool) -> Result<Vec<Table<'_>>> {
         let (first, mut list) = (self.first()?, Vec::with_capacity(self.0.len()));
         for (number, array) in self.0.iter().enumerate() {
             array.0.like("a table", first)?;
             list.push(Table::new(array.view(Name("tables", Some(number)), is_output)?));
         }
-        Ok(Tables { kind: first.kind()?, list, bounds: policy(self.2)?, is_mean: self.1 })
+        Ok(list)
+    }
+
+    fn tables<'a>(&self, list: Vec<Table<'a>>) -> Result<Tables<'a>> {
+        let (kind, bounds) = (self.first()?.kind()?, policy(self.2)?);
+        Ok(Tables { kind, list: list.into(), bounds, is_mean: self.1 })
     }
 
     fn pool<'a>(&'a self, bags: &'a Bags, out: &Operand) -> Result<Pool<'a>> {
         let first = self.first()?;
         let is_wide = out.element_bytes != first.element_bytes;
-        Ok(Pool { tables: self.tables(false)?, bags: bags.of(first)?, is_wide })
+        Ok(Pool { tables: self.tables(self.list(false)?)?, bags: bags.of(first)?, is_wide })
     }
 }
 
@@ -125,9 +130,9 @@ pub fn train_tables(
         _ => raise!(PyValueError, "there is no optimizer {name:?}"),
     };
     run(name, &steps, steps.output("step"), || {
-        let (first, mut trained) = (tables.first()?, tables.tables(true)?);
+        let (first, mut trained) = (tables.first()?, tables.list(true)?);
         let names = ["the first state of tables", "the second state of tables"];
-        for (number, table) in trained.list.iter_mut().enumerate() {
+        for (number, table) in trained.iter_mut().enumerate() {
             table.is_frozen = frozen.binary_search(&number).is_ok();
             for ((state, arrays), name) in table.state.iter_mut().zip(&states).zip(names) {
                 *state = arrays
@@ -143,7 +148,7 @@ pub fn train_tables(
         // As late as can be, since the GPU then has nothing to do.
         await_checks(steps.py())?;
         Ok(TrainTables {
-            tables: trained,
+            tables: tables.tables(trained)?,
             lookups,
             optimizer,
             rate,

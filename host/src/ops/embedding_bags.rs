@@ -17,7 +17,7 @@ fn tables_of<'a, T: Float>(
         Argument,
         "the mode must be sum or mean"
     );
-    Ok(Tables { kind: kind_of::<T>(), list, bounds, is_mean: mode == Reduction::Mean })
+    Ok(Tables { kind: kind_of::<T>(), list: list.into(), bounds, is_mean: mode == Reduction::Mean })
 }
 
 fn pool<'a, T: Float>(

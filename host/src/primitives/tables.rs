@@ -22,7 +22,7 @@ impl<'a> Tables<'a> {
         ensure!(self.kind.is_float(), Argument, "the tables must be of floats");
         ensure!(!self.list.is_empty(), Shape, "there must be at least one table");
         let mut columns = 0usize;
-        for Table { rows, .. } in &self.list {
+        for Table { rows, .. } in self.list.iter() {
             let (name, shape) = (rows.name, rows.shape());
             ensure!(
                 shape.len() == 2,
@@ -137,8 +137,8 @@ impl<'r> Pool<'r> {
         fetch.record(recorder, rows)?;
         let narrowed =
             |table: &Table| rows.derive(|it| it.narrow(1, 0, table.width())).map(Table::new);
-        let list = self.tables.list.iter().map(narrowed).collect::<Result<_>>()?;
-        let tables = Tables { list, bounds: Bounds::Fill, ..self.tables };
+        let list = self.tables.list.iter().map(narrowed).collect::<Result<Vec<_>>>()?;
+        let tables = Tables { list: list.into(), bounds: Bounds::Fill, ..self.tables };
         let bags = Bags { index: Indices::bare(slots, IndexKind::I64), ..self.bags };
         Ok(Self { tables, bags, ..*self })
     }

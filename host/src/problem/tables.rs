@@ -1,5 +1,7 @@
 //! Lookups in many tables, and an optimizer's step on them.
 
+use std::sync::Arc;
+
 use gatherix_kernels::params::NumberKind;
 
 use super::Offsets;
@@ -79,7 +81,8 @@ impl<'a> Table<'a> {
 #[derive(Clone)]
 pub struct Tables<'a> {
     pub kind: NumberKind,
-    pub list: Vec<Table<'a>>,
+    /// Shared, as it may be long and each step of a call holds it.
+    pub list: Arc<Vec<Table<'a>>>,
     pub bounds: Bounds,
     pub is_mean: bool,
 }
