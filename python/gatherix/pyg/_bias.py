@@ -40,11 +40,11 @@ class _Added(torch.autograd.Function):
 
 def _pays(rows: Tensor, bias: Tensor | None) -> bool:
     return (
-        is_eager()
-        and type(bias) is torch.nn.Parameter
+        type(bias) is torch.nn.Parameter
         and type(rows) is Tensor
+        and is_eager()
         and (rows.dim(), bias.dim()) == (2, 1)
-        and len(rows) * len(bias) >= _LEAST_ELEMENTS
+        and rows.shape[0] * bias.shape[0] >= _LEAST_ELEMENTS
         and bias.requires_grad
         and bias.dtype in FLOATS
         and torch.is_grad_enabled()

@@ -8,8 +8,9 @@ from torch.nn.functional import dropout, normalize
 from torch_geometric.typing import SparseTensor
 
 from .._arguments import accumulator, cast
-from .._edge_plan import EdgePlan
-from .._messages import sddmm, spmm
+from .._edge_plan import EdgePlan, ends_of
+from .._messages import spmm
+from .._primitives import Reduce, Sddmm
 from .._reductions import index_reduce
 from .._scatters import index_copy_
 from ._bias import biased, mapped
@@ -90,13 +91,14 @@ def _normalized(
         if with_loops:
             weights = torch.cat([weights, _loop_weights(edges, graph, weights, fill)])
     ones = torch.ones(nodes, 1, dtype=accumulator(dtype), device=x.device)
-    degrees = spmm(ones, graph.plan, weights)
+    ends = ends_of(graph.plan, weights)
+    degrees = Reduce("accelerate", ones, 0, *ends, weights=weights)()
     if weights is None and with_loops:
         scales = degrees.rsqrt()
     else:
         is_lone = degrees == 0
         scales = degrees.masked_fill(is_lone, 1).rsqrt().masked_fill(is_lone, 0)
-    factors = sddmm(scales, scales, graph.plan)
+    factors = Sddmm("accelerate", scales, scales, 0, *ends, 1)()
     return Cached(graph.plan, factors if weights is None else factors * weights, dtype)
 
 

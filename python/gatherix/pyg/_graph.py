@@ -86,7 +86,7 @@ def ends_and_values(edges: Any) -> tuple[Tensor, Tensor, Tensor | None]:
     if is_matrix(edges):
         row, col, values = edges.coo() if isinstance(edges, SparseTensor) else entries_of(edges)
         return col, row, values
-    first, second = edges.as_tensor() if isinstance(edges, EdgeIndex) else edges
+    first, second = (edges.as_tensor() if isinstance(edges, EdgeIndex) else edges).unbind()
     return first, second, None
 
 
