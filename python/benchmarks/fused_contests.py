@@ -36,6 +36,10 @@ def _plan(graph: Graph) -> gatherix.EdgePlan:
     return gatherix.EdgePlan(graph.source, graph.target, graph.nodes)
 
 
+def _csr_plan(matrix: Tensor) -> gatherix.EdgePlan:
+    return gatherix.EdgePlan.from_csr(matrix.crow_indices(), matrix.col_indices(), matrix.shape[1])
+
+
 def _sum(graph: Graph, messages: Tensor) -> Tensor:
     zeros = messages.new_zeros((graph.nodes, *messages.shape[1:]))
     return zeros.index_add_(0, graph.target, messages)
@@ -56,8 +60,7 @@ def spmm(graph: Graph, width: int, dtype: torch.dtype) -> Contest:
     """Forward only. gatherix and cuSPARSE are each handed the edges in CSR order."""
     x, weights = torch.randn(graph.nodes, width, dtype=dtype), torch.randn(graph.edges, dtype=dtype)
     matrix = graph.csr(weights)
-    edges = gatherix.EdgePlan.from_csr(matrix.crow_indices(), matrix.col_indices(), graph.nodes)
-    in_order = matrix.values()
+    edges, in_order = _csr_plan(matrix), matrix.values()
     fused = compiled(lambda x, weights: _sum(graph, weights.unsqueeze(1) * x[graph.source]))
     return Contest(
         lambda: gatherix.spmm(x, edges, in_order),
@@ -67,10 +70,10 @@ def spmm(graph: Graph, width: int, dtype: torch.dtype) -> Contest:
     )
 
 
-def sddmm(graph: Graph, width: int) -> Contest:
-    """Forward only. cuSPARSE need not put its results into the order of the edges."""
-    (a, b), edges = torch.randn(2, graph.nodes, width), _plan(graph)
-    pattern = graph.csr(torch.ones(graph.edges))
+def sddmm(graph: Graph, width: int, *, csr: bool = False) -> Contest:
+    """Forward only. cuSPARSE gives its results in CSR order, and gatherix only with `csr`."""
+    (a, b), pattern = torch.randn(2, graph.nodes, width), graph.csr(torch.ones(graph.edges))
+    edges = _csr_plan(pattern) if csr else _plan(graph)
     fused = compiled(lambda a, b: torch.sum(a[graph.source] * b[graph.target], 1))
     return Contest(
         lambda: gatherix.sddmm(a, b, edges),

@@ -122,8 +122,14 @@ class Messages(Shape):
 
     def matches(self, operator: str) -> list[Match]:
         if operator == "sddmm":
-            return _against_all(fused_contests.sddmm(self.generate(), self.width))
+            return self._dots(self.generate())
         return _against_all(fused_contests.spmm(self.generate(), self.width, torch.float32))
+
+    def _dots(self, graph: graphs.Graph) -> list[Match]:
+        """Each peer meets the call that gives its own result: in the edges' order, or in CSR's."""
+        given, csr = (fused_contests.sddmm(graph, self.width, csr=it) for it in (False, True))
+        in_given_order = _against_all(dataclasses.replace(given, any_order=()))
+        return [*in_given_order, Match([csr.ours], csr.any_order)]
 
 
 @dataclass(frozen=True)
