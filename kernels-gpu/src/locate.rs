@@ -106,16 +106,29 @@ pub(crate) unsafe fn locate(params: Params<LocateParams>, _: Shared) {
     unrolled!(item in LOCATE_ITEMS => { positions[item] = position(item).min(rows.len - 1); });
     // SAFETY: positions are clamped to the index, and every thread reaches the status.
     unsafe {
-        let (values, own) = index.read(positions);
-        unrolled!(item in LOCATE_ITEMS => {
-            if position(item) < rows.len {
-                let before = if params.adds == 0 { own[item] as i64 } else { rows.get(position(item)) };
+        let (mut values, mut found) = index.read(positions);
+        let mut are_rows = [true; LOCATE_ITEMS];
+        if params.adds != 0 {
+            unrolled!(item in LOCATE_ITEMS => {
+                if position(item) < rows.len {
+                    found[item] = rows.get(position(item)) as u64;
+                    are_rows[item] = found[item] as i64 != NONE;
+                }
+            });
+        }
+        if !params.index.are_rows(values) {
+            core::hint::cold_path();
+            unrolled!(item in LOCATE_ITEMS => {
                 let chosen = params.index.check_bounds(values[item]);
                 bad |= chosen == Row::BAD;
-                let row = chosen.number().filter(|_| before != NONE).map_or(NONE, |number| {
-                    before.wrapping_add(number.wrapping_mul(params.step) as i64)
-                });
-                rows.set(position(item), row);
+                are_rows[item] &= chosen.number().is_some();
+                values[item] = chosen.number().unwrap_or(0) as i64;
+            });
+        }
+        unrolled!(item in LOCATE_ITEMS => {
+            let row = found[item].wrapping_add((values[item] as u64).wrapping_mul(params.step));
+            if position(item) < rows.len {
+                rows.set(position(item), if are_rows[item] { row as i64 } else { NONE });
             }
         });
         params.reporter.agree_on_status(bad, &index, &index, rows.status);

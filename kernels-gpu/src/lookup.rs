@@ -8,9 +8,9 @@ use bytemuck::Zeroable;
 use crate::arch::{self, Word};
 use crate::block::{gallop, offset};
 use crate::params::{
-    BLOCK_THREADS, DIRECT_ITEMS, IndexKind, IndexList, ListName, Lookup, OffsetList, Policy,
+    BLOCK_THREADS, DIRECT_ITEMS, IndexKind, IndexList, ListName, Lookup, NO_ROW, OffsetList, Policy,
 };
-use crate::unroll::{unrolled, unrolled_far};
+use crate::unroll::unrolled_far;
 
 /// A row of the table, or the reason why there is none.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +26,12 @@ impl Row {
     pub(crate) fn number(self) -> Option<u64> {
         (self.0 >= 0).then_some(self.0 as u64)
     }
+
+    /// For a table of fewer than 2^32 rows.
+    #[inline(always)]
+    pub(crate) fn key(self) -> u32 {
+        self.number().map_or(NO_ROW, |number| number as u32)
+    }
 }
 
 /// A row, with the last entry that was read on the way to it.
@@ -40,6 +46,34 @@ pub(crate) struct Found {
     pub(crate) list: ListName,
     /// For an offset, the one before it.
     pub(crate) previous: i64,
+}
+
+/// The rows of a few entries of an index that has fewer than 2^32.
+pub(crate) struct Keys<const LEN: usize> {
+    /// [`NO_ROW`] for an entry that is skipped or bad.
+    pub(crate) keys: [u32; LEN],
+    pub(crate) any_missing: bool,
+    pub(crate) any_bad: bool,
+}
+
+impl<const LEN: usize> Keys<LEN> {
+    /// `row` is asked only if the `values` are not all rows themselves. One test for them all takes a
+    /// fifth of the instructions of a branch for each.
+    #[inline(always)]
+    fn new(values: [i64; LEN], are_rows: bool, row: impl Fn(i64) -> Row) -> Self {
+        let mut found = Self { keys: [0; LEN], any_missing: false, any_bad: false };
+        unrolled_far!(at in LEN => { found.keys[at] = values[at] as u32; });
+        if !are_rows {
+            core::hint::cold_path();
+            unrolled_far!(at in LEN => {
+                let row = row(values[at]);
+                found.keys[at] = row.key();
+                found.any_missing |= row.number().is_none();
+                found.any_bad |= row == Row::BAD;
+            });
+        }
+        found
+    }
 }
 
 /// A list whose entries can be bad.
@@ -235,13 +269,26 @@ impl IndexList {
 
     #[inline(always)]
     pub(crate) fn is_any_bad(&self, share: [i64; DIRECT_ITEMS]) -> bool {
-        let (mut outside, mut bad) = (false, false);
-        unrolled!(step in DIRECT_ITEMS => { outside |= share[step] as u64 >= self.size; });
-        if outside {
-            core::hint::cold_path();
-            unrolled!(step in DIRECT_ITEMS => { bad |= self.check_bounds(share[step]) == Row::BAD; });
-        }
-        bad
+        self.keys(share).any_bad
+    }
+
+    /// Whether each of the `values` is a row as it stands.
+    #[inline(always)]
+    pub(crate) fn are_rows<const LEN: usize>(&self, values: [i64; LEN]) -> bool {
+        let mut outside = false;
+        unrolled_far!(at in LEN => { outside |= values[at] as u64 >= self.size; });
+        !outside
+    }
+
+    /// [`check_bounds`](Self::check_bounds) for several entries.
+    #[inline(always)]
+    pub(crate) fn keys<const LEN: usize>(&self, values: [i64; LEN]) -> Keys<LEN> {
+        Keys::new(
+            values,
+            self.are_rows(values),
+            #[inline(always)]
+            |value| self.check_bounds(value),
+        )
     }
 
     /// The row that the entry `value` stands for.
@@ -284,6 +331,22 @@ impl Lookup {
     pub(crate) unsafe fn find(&self, position: u64) -> Found {
         // SAFETY: passed on to the caller.
         unsafe { self.follow(self.index.read(position)) }
+    }
+
+    /// [`follow`](Self::follow) for several entries.
+    ///
+    /// # Safety
+    ///
+    /// As for [`find`](Self::find).
+    #[inline(always)]
+    pub(crate) unsafe fn keys<const LEN: usize>(&self, values: [i64; LEN]) -> Keys<LEN> {
+        Keys::new(
+            values,
+            (self.col.kind == IndexKind::ABSENT) & self.index.are_rows(values),
+            // SAFETY: passed on to the caller.
+            #[inline(always)]
+            |value| unsafe { self.follow(value) }.row,
+        )
     }
 
     /// The row for the index entry `value`.

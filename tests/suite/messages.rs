@@ -259,14 +259,22 @@ fn check_hubs(on: &On, sizes: &[usize], width: usize) -> Result<()> {
     Ok(())
 }
 
-/// `sddmm` writes them in the order of its sort, and then moves them a band at a time.
+/// `sddmm` writes them in the order of its sort, and then moves them a band at a time, unless the
+/// edges came nearly in that order.
 fn results_that_outgrow_the_cache_reach_their_places(on: &On) -> Result<()> {
+    [false, true].into_iter().try_for_each(|is_sorted| check_many_dots(on, is_sorted))
+}
+
+fn check_many_dots(on: &On, is_sorted: bool) -> Result<()> {
     const NODES: usize = 300;
     const WIDTH: usize = 24;
     let len = if on.backend == Backend::Gpu { 14_000_001 } else { 20_001 };
     let mut rng = fastrand::Rng::with_seed(random::seed());
     // The last node does not exist, so its edges are skipped.
-    let ends = [(); 2].map(|()| Vec::from_iter((0..len).map(|_| rng.u32(..=NODES as u32))));
+    let mut ends = [(); 2].map(|()| Vec::from_iter((0..len).map(|_| rng.u32(..=NODES as u32))));
+    if is_sorted {
+        ends[1].sort_unstable();
+    }
     let x = Vec::from_iter((0..NODES * WIDTH).map(|at| (at / WIDTH) as f32));
     let (x, fill) = (on.tensor(&x, &[NODES, WIDTH]), PlanOptions::new().bounds(Bounds::Fill));
     let plan = EdgePlan::new(on, &on.list(&ends[0]), &on.list(&ends[1]), [NODES; 2], fill)?;

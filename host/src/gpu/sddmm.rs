@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 use gatherix_kernels::catalog::{SDDMM, SDDMM_LONG, UNSORT};
 use gatherix_kernels::params::{
     Divisor, IndexList, Operands, OutList, SDDMM_CHAINS, SddmmParams, Strides, UNSORT_ITEMS,
-    UnsortParams, Width, sddmm_items,
+    UnsortParams, Width, long_sddmm_items, sddmm_items,
 };
 use smallvec::smallvec;
 
@@ -64,12 +64,16 @@ impl Launcher<'_, '_> {
             (params.rows, params.status) = (lookup(rows).index, plan.status);
             params.reporter = self.reporter(&IndexMap::of_plan(*groups));
         }
-        let is_long = columns.axes.len() == 1 && tuning::is_long_dot(columns.len());
-        let (kernel, items) = match vectorized.and(SDDMM_LONG.vectorized(kind)).filter(|_| is_long)
-        {
-            Some(kernel) => (kernel, 1),
-            None => (vectorized.unwrap_or(SDDMM.of(kind)), sddmm_items(per_vector)),
+        let are_adjacent = matches!(columns.axes[..], [axis]
+            if [axis.strides.source, axis.strides.scale] == [unit as i64; 2]);
+        let is_long = are_adjacent
+            && transform.is_none()
+            && tuning::is_long_dot(columns.len(), vectorized.is_some());
+        let (family, items) = match is_long {
+            true => (&SDDMM_LONG, long_sddmm_items(vectorized.is_some())),
+            false => (&SDDMM, sddmm_items(per_vector)),
         };
+        let kernel = vectorized.and(family.vectorized(kind)).unwrap_or(family.of(kind));
         let sums = len.div_ceil(items) * (heads.extent / heads_each);
         let blocks = blocks_for((sums as u64).saturating_mul(threads as u64));
         let result_bytes = if is_wide { kind.accumulator().bytes() } else { unit };
@@ -79,12 +83,12 @@ impl Launcher<'_, '_> {
         match bands.filter(|_| dots.is_sorted && heads.extent == 1) {
             None => self.launch(kernel, blocks, &params),
             Some(bands) => self.scope(|gpu| {
-                let Operands { start, row_strides, .. } = &mut params.operands;
+                let Operands { start, row_strides, .. } = params.operands;
                 let target = OutList { address: start.target as u64, stride: row_strides.target };
                 let sorted = gpu.temporary(Layout::list(len, result_bytes)?);
-                (start.target, row_strides.target) =
-                    (sorted.address.bits() as i64, result_bytes as i64);
-                gpu.launch(kernel, blocks, &SddmmParams { stays_sorted: 1, ..params })?;
+                params.sorted =
+                    OutList { address: sorted.address.bits(), stride: result_bytes as i64 };
+                gpu.launch(kernel, blocks, &params)?;
                 gpu.unsort(params.pairs, &sorted, target, bands)
             }),
         }

@@ -9,7 +9,7 @@ use gatherix_kernels::catalog::{
     Kernel, SORT_PASS_8_7, SORT_PASS_8_9, SORT_PASS_22_7, SORT_PASS_22_9,
 };
 use gatherix_kernels::params::{
-    BLOCK_THREADS, LEAF, MAX_CHUNK_VECTORS, MAX_RELAY_BITS, SortParams, WARP, Width,
+    BLOCK_THREADS, LEAF, MAX_CHUNK_VECTORS, MAX_RELAY_BITS, SDDMM_CHAINS, SortParams, WARP, Width,
     max_items_per_thread,
 };
 
@@ -92,7 +92,7 @@ pub(super) fn wants_scratch_sums(len: usize, rows: usize, row_bytes: usize) -> b
 
 /// The kernel that sorts by digits of `bits`, and its items per thread.
 /// `plan/16M` takes 450 with 12 and 408 with 22, which fill shared memory; `plan/32K` 21, or 18
-/// with 8.
+/// with 8. Two passes of 10 bits took 371 where three of 7 took 336.
 pub(super) fn sort_pass(len: usize, bits: u32, device: &Properties) -> (Kernel<SortParams>, usize) {
     let is_short = 2 * (len as u64 / u64::from(22 * BLOCK_THREADS)) < blocks(1, device);
     match (is_short, bits) {
@@ -228,11 +228,11 @@ pub(super) fn bin_blocks(device: &Properties) -> u64 {
     blocks(5, device)
 }
 
-/// Whether a thread of `sddmm` should have several vectors of one edge in flight, and not several
-/// edges. The dot products of `experts/top-8` fall from 622 to 366; rows of 128 elements gain
-/// nothing.
-pub(super) fn is_long_dot(elements: usize) -> bool {
-    elements >= 256
+/// Whether a thread of `sddmm` should have several vectors of a row in flight. The dot products of
+/// `experts/top-8` fall from 622 to 366, but rows of 256 would lose 5%. Without vectors, rows of 602
+/// fall from 163 to 86, and of 33 from 668 to 491.
+pub(super) fn is_long_dot(elements: usize, has_vectors: bool) -> bool {
+    elements > if has_vectors { 256 } else { SDDMM_CHAINS as usize }
 }
 
 /// Whether a graph's threads should each take several vectors of a row, and one edge at a time.

@@ -79,7 +79,7 @@ impl Operation for Sddmm<'_> {
             }
             _ => return Err(error!(Argument, "the edges must be bags or a graph's")),
         };
-        if out.layout.len() == 0 || a.shape()[kept..].contains(&0) {
+        if [out, a, b].iter().any(|view| view.layout.len() == 0) {
             maps.map_or(Ok(()), |(_, plan)| recorder.repeat_error(plan))?;
             return recorder.fill(out, 0);
         }

@@ -189,8 +189,9 @@ catalog! {
     sddmm<NumberKind, SddmmParams> for floats float_vectors,
         resident = if ELEMENT_BYTES < 8 { 3 } else { 2 }
         => crate::sddmm::sddmm::<T, W, { sddmm_items(VECTOR_BYTES as usize / ELEMENT_BYTES) }, 1>;
-    sddmm_long<NumberKind, SddmmParams> for float_vectors, resident = 4
-        => crate::sddmm::sddmm::<T, W, 1, 4>;
+    sddmm_long<NumberKind, SddmmParams> for floats float_vectors,
+        resident = match VECTOR_BYTES { 16 => 4, 8 => 2, _ => 3 }
+        => crate::sddmm::sddmm::<T, W, { long_sddmm_items(VECTOR_BYTES == 16) }, { if VECTOR_BYTES == 16 { 4 } else { 2 } }>;
     unsort<Width, UnsortParams> for narrow_widths => crate::sddmm::unsort::<W>;
     normalize<NumberKind, SoftmaxParams> for floats float_vectors,
         resident = if ELEMENT_BYTES == 4 { 4 } else { 3 }

@@ -14,11 +14,17 @@ pub const fn sddmm_items(per_vector: usize) -> usize {
     if per_vector > 4 { 2 } else { 4 }
 }
 
+/// The same where several of a row's vectors, or of its single elements, are in flight.
+pub const fn long_sddmm_items(has_vectors: bool) -> usize {
+    if has_vectors { 1 } else { 4 }
+}
+
 /// For each edge and head, the sum over the columns of `source[row] * scale[group]`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct SddmmParams {
-    /// The columns of one head. A row of the target is an edge, and has no columns.
+    /// The columns of one head. A row of the target is an edge, and has no columns. The others have
+    /// at least one row.
     pub operands: Operands,
     /// The number of heads.
     pub heads: Divisor,
@@ -39,8 +45,9 @@ pub struct SddmmParams {
     pub chain_bits: u32,
     /// One of the constants below.
     pub output: u32,
-    /// 1 to leave the results in the order of the pairs, for `unsort`. Else 0.
-    pub stays_sorted: u64,
+    /// Unless its address is 0, the results of shuffled edges go here in the order of the pairs, for
+    /// `unsort`.
+    pub sorted: OutList,
     /// Where a bad index goes.
     pub reporter: Reporter,
 }

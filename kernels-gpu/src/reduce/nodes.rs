@@ -17,8 +17,7 @@ use super::tile::Leaf;
 use crate::arch::{self, Accumulator, Params, Quad, Shared, Word};
 use crate::block::WARPS;
 use crate::number::{Number, Sum};
-use crate::params::{FAN_IN, IndexKind, LEAF, NO_ROW, NODE_ENTRIES, ReduceParams, WARP};
-use crate::sort::key_of;
+use crate::params::{FAN_IN, IndexKind, LEAF, NODE_ENTRIES, ReduceParams, WARP};
 use crate::unroll::unrolled;
 
 /// The threads that sum a leaf: one for each element of the widest vector.
@@ -179,15 +178,14 @@ unsafe fn stage<T: Number, W: Word>(
         if via.kind == IndexKind::ABSENT {
             unrolled!(step in STEPS => { rows[step] = position(step); });
         } else {
-            let values = via.read_many::<STEPS>(|step| position(step).into());
-            unrolled!(step in STEPS => {
-                rows[step] = key_of(via.check_bounds(values[step]));
-                bad |= rows[step] == NO_ROW;
-            });
+            let found = via.keys(via.read_many::<STEPS>(|step| position(step).into()));
+            (rows, bad) = (found.keys, found.any_missing);
         }
         let column = params.operands.column(params, element);
+        // After a bad entry no sum counts.
+        let left = if bad { 0 } else { left };
         unrolled!(step in STEPS => {
-            if rows[step] != NO_ROW && place(step) < left {
+            if place(step) < left {
                 words[step] = W::load(column.source(rows[step].into()));
             }
         });

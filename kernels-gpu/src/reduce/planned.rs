@@ -75,11 +75,11 @@ impl Tile<'_> {
                 (keys[step], rows[step]) = (pairs[step].key(), pairs[step].position());
             });
             if via.kind != IndexKind::ABSENT {
-                let values = via.read_many::<STEPS>(|step| rows[step].into());
+                let found = via.keys(via.read_many::<STEPS>(|step| rows[step].into())).keys;
                 unrolled!(step in STEPS => {
-                    match via.check_bounds(values[step]).number() {
-                        Some(row) => rows[step] = row as u32,
-                        None => keys[step] = NO_ROW,
+                    match found[step] {
+                        NO_ROW => keys[step] = NO_ROW,
+                        row => rows[step] = row,
                     }
                 });
             }

@@ -16,7 +16,6 @@ use crate::params::{
     BLOCK_THREADS, DIRECT_ITEMS, LEAF, Lookup, NO_ROW, NODE_ENTRIES, SELF_CHECKED_ENTRIES,
     ShortSumParams, WARP,
 };
-use crate::sort::key_of;
 use crate::unroll::unrolled;
 
 const ENTRIES: u32 = SELF_CHECKED_ENTRIES as u32;
@@ -65,7 +64,7 @@ pub(crate) unsafe fn sum_short<T: Number, W: Word>(params: Params<ShortSumParams
         arch::prefetch(column.source(entry.min(index.len - 1)));
         unrolled!(step in DIRECT_ITEMS => {
             let place = thread + step as u32 * BLOCK_THREADS;
-            let key = if u64::from(place) < index.len { key_of(index.check_bounds(share[step])) } else { NO_ROW };
+            let key = if u64::from(place) < index.len { index.check_bounds(share[step]).key() } else { NO_ROW };
             keys.set(padded(place), key);
         });
         if arch::barrier_or(index.is_any_bad(share)) {

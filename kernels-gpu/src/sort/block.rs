@@ -2,11 +2,11 @@
 //! rows.
 
 use super::input::unsorted;
-use super::pairs::{Pair, key_of};
+use super::pairs::Pair;
 use super::rank::{Digit, Tile, both, starts};
 use crate::arch::{self, Params, Shared, Word};
 use crate::block::{exclusive_sum, offset};
-use crate::lookup::Row;
+use crate::lookup::Keys;
 use crate::params::{BLOCK_THREADS, MAX_DIGIT_BITS, NO_ROW, RUN_DIGIT_BITS, SortParams};
 use crate::unroll::unrolled_far;
 
@@ -18,16 +18,14 @@ pub(crate) unsafe fn block<const ITEMS: usize>(params: Params<SortParams>, share
     let (lookup, plan, place) = (&params.lookup, &params.plan, Tile::<ITEMS>::place);
     let len = lookup.index.len as u32;
     let mut tile = Tile::<ITEMS>::new(shared);
-    let mut any_bad = false;
     // SAFETY: only places below `len` are read or written, and every thread takes the same steps.
     unsafe {
         let values = lookup.index.read_many::<ITEMS>(|step| place(step).min(len - 1).into());
+        let Keys { keys, any_bad, .. } = lookup.keys(values);
         unrolled_far!(step in ITEMS => {
             if place(step) < len {
-                let row = lookup.follow(values[step]).row;
-                any_bad |= row == Row::BAD;
-                tile.pairs[step] = Pair::new(key_of(row), place(step));
-                key_of(row).store(offset(plan.keys, place(step).into(), 4));
+                tile.pairs[step] = Pair::new(keys[step], place(step));
+                keys[step].store(offset(plan.keys, place(step).into(), 4));
             }
         });
         tile.sort::<MAX_DIGIT_BITS>(&params);

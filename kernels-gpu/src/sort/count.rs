@@ -3,15 +3,13 @@
 
 use core::mem::offset_of;
 
-use super::pairs::key_of;
 use super::rank::Digit;
 use crate::arch::{self, Params, Shared, Word};
 use crate::block::{WARPS, offset};
-use crate::lookup::Row;
 use crate::params::{
     BLOCK_THREADS, COUNT_ITEMS, MAX_BINS, MAX_PASSES, SortCounters, SortParams, WARP,
 };
-use crate::unroll::{unrolled, unrolled_far};
+use crate::unroll::unrolled;
 
 pub(crate) const COUNT_SHARED_BYTES: usize = 4 * (MAX_PASSES * MAX_BINS) as usize;
 
@@ -44,16 +42,12 @@ pub(crate) unsafe fn count(params: Params<SortParams>, shared: Shared) {
             COUNT_ITEMS => first.saturating_sub(1).into(),
             _ => u64::from(first + place(step).min(last)),
         };
-        let mut keys = [0; COUNT_ITEMS + 1];
         // SAFETY: positions are clamped to the index, a digit is below the number of bins, and the
         // whole warp is here.
         unsafe {
-            let values = lookup.index.read_many::<{ COUNT_ITEMS + 1 }>(position);
-            unrolled_far!(step in COUNT_ITEMS + 1 => {
-                let row = lookup.follow(values[step]).row;
-                any_bad |= row == Row::BAD;
-                keys[step] = key_of(row);
-            });
+            let found = lookup.keys(lookup.index.read_many::<{ COUNT_ITEMS + 1 }>(position));
+            let keys = found.keys;
+            any_bad |= found.any_bad;
             unrolled!(step in COUNT_ITEMS => {
                 let (key, a_step_back) = (keys[step], keys[(step + COUNT_ITEMS) % keys.len()]);
                 let passed_on = if lane == WARP - 1 { a_step_back } else { key };

@@ -1,9 +1,8 @@
 //! Makes an edge list: of two indices, or of the plan of some tokens' choices.
 
-use super::pairs::key_of;
 use crate::arch::{self, Params, Shared, Word};
 use crate::block::offset;
-use crate::lookup::{Named, Row};
+use crate::lookup::Named;
 use crate::params::{
     BLOCK_THREADS, CheckEdgesParams, EDGE_ITEMS, EdgeListAddresses, ListName, NO_ROW, RouteParams,
 };
@@ -44,13 +43,13 @@ pub(crate) unsafe fn check_edges(params: Params<CheckEdgesParams>, _: Shared) {
             let given = |step| edge(step).min(source.len - 1);
             let sources = source.read_many::<EDGE_ITEMS>(given);
             let targets = target.read_many::<EDGE_ITEMS>(given);
+            let (sources, targets) = (source.keys(sources), target.keys(targets));
+            bad = sources.any_bad | targets.any_bad;
             unrolled!(step in EDGE_ITEMS => {
                 if edge(step) < source.len {
-                    let from = source.check_bounds(sources[step]);
-                    let to = target.check_bounds(targets[step]);
-                    bad |= from == Row::BAD || to == Row::BAD;
+                    let (from, to) = (sources.keys[step], targets.keys[step]);
                     let is_replaced = *loops > 0 && from == to;
-                    list.set(edge(step), key_of(from), if is_replaced { NO_ROW } else { key_of(to) });
+                    list.set(edge(step), from, if is_replaced { NO_ROW } else { to });
                 }
             });
         }

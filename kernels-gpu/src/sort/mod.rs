@@ -29,7 +29,7 @@ pub(crate) use block::{block, runs};
 pub(crate) use count::{COUNT_SHARED_BYTES, count};
 pub(crate) use edges::{check_edges, route};
 pub(crate) use expand::{EXPAND_SHARED_BYTES, expand, for_each_entry};
-pub(crate) use pairs::{Pair, key_of};
+pub(crate) use pairs::Pair;
 pub(crate) use pass::pass;
 pub(crate) use rank::sort_shared_bytes;
 pub(crate) use readers::{

@@ -2,14 +2,8 @@
 
 use crate::arch::Word;
 use crate::block::{gallop, offset};
-use crate::lookup::Row;
-use crate::params::{NO_ROW, PlanAddresses};
+use crate::params::PlanAddresses;
 use crate::unroll::unrolled;
-
-#[inline(always)]
-pub(crate) fn key_of(row: Row) -> u32 {
-    row.number().map_or(NO_ROW, |number| number as u32)
-}
 
 /// A key with the position of its entry.
 #[derive(Clone, Copy)]
