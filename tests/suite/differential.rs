@@ -35,6 +35,7 @@ tests! {
         strided_transfers_match_the_model,
         rows_at_every_boundary,
         last_dimension_at_every_boundary,
+        rows_of_a_few_vectors_at_every_boundary,
         slabs_that_fit_in_shared_memory,
         wide_rows_repeated_from_a_table_that_outgrows_the_cache,
     ]
@@ -87,6 +88,16 @@ fn last_dimension_at_every_boundary(on: &On) -> Result<()> {
         in_every_width(on, &[1, 300], 1, count, Strides::Any)?;
         in_every_width(on, &[37, 300], 1, count, Strides::Contiguous)?;
         in_every_width(on, &[19, 300], 1, count, Strides::Any)?;
+    }
+    Ok(())
+}
+
+/// A block's share is a whole number of rows.
+fn rows_of_a_few_vectors_at_every_boundary(on: &On) -> Result<()> {
+    for count in [85, 86, 340, 341, 342, 681, 682, 683, 1024, 1025, 2047] {
+        in_every_width(on, &[50, 3], 0, count, Strides::Contiguous)?;
+        in_every_width(on, &[19, 50, 3], 1, count, Strides::Contiguous)?;
+        in_every_width(on, &[3, 50, 2], 1, count, Strides::Any)?;
     }
     Ok(())
 }

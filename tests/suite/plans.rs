@@ -31,10 +31,11 @@ fn the_load_width_follows_row_size_and_alignment(on: &On) -> Result<()> {
             buffer.view().with_strides(&[2, bytes], &[stride as isize, 1], offset).unwrap()
         };
         let select = |table| launched(on, index_select(on, table, 0, &index, defaults()));
-        assert_eq!(select(table(3 * width, 64, 0)), [rows], "by the row's size");
+        assert_eq!(select(table(5 * width, 128, 0)), [rows], "by the row's size");
         assert_eq!(select(table(32, 32 + width, 0)), [rows], "by the stride");
         assert_eq!(select(table(32, 32, width)), [rows], "by the address");
         assert_eq!(select(table(width, width, 0)), [scalars]);
+        assert_eq!(select(table(3 * width, 64, 0)), [if width <= 4 { scalars } else { rows }]);
         let few = index.view().narrow(0, 0, 5)?;
         let call = index_select(on, table(3 * width, 64, 0), 0, few, defaults());
         assert_eq!(launched(on, call), [small]);

@@ -12,6 +12,7 @@ tests! {
     ALL: [
         groups_at_every_boundary,
         a_short_index_follows_the_tree,
+        narrow_rows_on_an_inner_dimension_follow_the_tree,
         a_row_depends_on_its_own_entries_alone,
         a_true_unique_hint_changes_no_bit,
         a_false_unique_hint_strays_nowhere,
@@ -61,6 +62,16 @@ fn a_short_index_follows_the_tree(on: &On) -> Result<()> {
     check_groups::<bf16>(on, &[1, 1023], 3)
 }
 
+/// A block then takes few columns, and threads share out its leaves in another way.
+fn narrow_rows_on_an_inner_dimension_follow_the_tree(on: &On) -> Result<()> {
+    let lengths = [[1, 0, 3, 2].repeat(90), vec![LEAF, 17 * LEAF + 1, 5]].concat();
+    check_slabs::<f32>(on, 37, &lengths, 1)?;
+    check_slabs::<f32>(on, 11, &lengths, 3)?;
+    check_slabs::<f32>(on, 9, &lengths, 4)?;
+    check_slabs::<f16>(on, 5, &lengths, 2)?;
+    check_slabs::<f64>(on, 3, &lengths, 8)
+}
+
 fn groups_at_the_upper_levels_of_joins(on: &On) -> Result<()> {
     let length = 256 * 256 * LEAF;
     check_groups::<f32>(on, &[length - 1, 7, length, length + 1, 2 * length + 300 * LEAF], 1)
@@ -68,15 +79,20 @@ fn groups_at_the_upper_levels_of_joins(on: &On) -> Result<()> {
 
 /// Sums groups of these `lengths`, shuffled together, in rows of `width`.
 fn check_groups<T: Summable>(on: &On, lengths: &[usize], width: usize) -> Result<()> {
+    check_slabs::<T>(on, 1, lengths, width)
+}
+
+/// The same along the middle dimension of so many `slabs`.
+fn check_slabs<T: Summable>(on: &On, slabs: usize, lengths: &[usize], width: usize) -> Result<()> {
     let mut case = Case::new(on, random::seed());
     let mut index: Vec<i32> =
         (0..).zip(lengths).flat_map(|(row, &length)| vec![row; length]).collect();
     case.rng.shuffle(&mut index);
     let choices: Vec<Choice> = index.iter().map(|&row| Ok(Some(row as usize))).collect();
-    let grad: Vec<T> = (0..index.len() * width).map(|_| T::draw(&mut case.rng)).collect();
-    let expected = sums(&[lengths.len(), width], 0, &choices, &grad);
-    let (grad, index) = (on.tensor(&grad, &[index.len(), width]), on.list(&index));
-    let result = index_select_backward(on, &grad, 0, &index, lengths.len(), ScatterOptions::new())?;
+    let grad: Vec<T> = (0..slabs * index.len() * width).map(|_| T::draw(&mut case.rng)).collect();
+    let expected = sums(&[slabs, lengths.len(), width], 1, &choices, &grad);
+    let (grad, index) = (on.tensor(&grad, &[slabs, index.len(), width]), on.list(&index));
+    let result = index_select_backward(on, &grad, 1, &index, lengths.len(), ScatterOptions::new())?;
     assert_same(&result.to_vec(on)?, &expected, (std::any::type_name::<T>(), width));
     Ok(())
 }

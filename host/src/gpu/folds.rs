@@ -2,7 +2,7 @@
 
 use gatherix_kernels::catalog::*;
 use gatherix_kernels::params::{
-    Divisor, LEAF, MAX_CHUNK_VECTORS, NumberKind, Operands, ReduceParams, SmallDivisor, Width,
+    Divisor, LEAF, MAX_CHUNK_VECTORS, NumberKind, Operands, ReduceParams, SmallDivisor, WARP, Width,
 };
 
 use super::lists::lookup;
@@ -11,6 +11,7 @@ use super::tuning::{self, Chunks};
 use crate::error::Result;
 use crate::problem::{Columns, Fold, Reduce};
 use crate::recorder::Launcher;
+use crate::runtime::queue::Properties;
 
 /// The families of `leaves` and `join`, and the accumulators that the fold's state takes.
 fn kernels(reduce: &Reduce) -> ([&'static Family<NumberKind, ReduceParams>; 2], usize) {
@@ -43,6 +44,30 @@ pub(super) struct Folding {
     join: Kernel<ReduceParams>,
     pub(super) by_element: Operands,
     row_len: usize,
+    /// The elements of a row that a thread of `leaves` takes.
+    per_thread: usize,
+}
+
+impl Folding {
+    /// Narrows the chunks if the rows lie along an inner dimension, and tells whether it did.
+    pub(super) fn take_few_columns(
+        &mut self,
+        columns: &Columns,
+        kind: NumberKind,
+        device: &Properties,
+    ) -> bool {
+        let (strides, vector_bytes) =
+            (columns.row_strides, (self.per_thread * kind.bytes()) as u64);
+        let row_stride = strides.source.unsigned_abs().max(strides.target.unsigned_abs());
+        let row = (self.row_len.div_ceil(self.per_thread), vector_bytes);
+        let Some(chunks) = tuning::narrow_chunks(self.params.len.into(), row_stride, row, device)
+        else {
+            return false;
+        };
+        self.chunks = chunks;
+        self.params.leaf_bits = if row_stride <= vector_bytes { WARP.ilog2().into() } else { 0 };
+        true
+    }
 }
 
 impl Launcher<'_, '_> {
@@ -87,7 +112,7 @@ impl Launcher<'_, '_> {
         } else {
             kind
         });
-        Ok(Folding { params, chunks, leaves, join, by_element, row_len })
+        Ok(Folding { params, chunks, leaves, join, by_element, row_len, per_thread })
     }
 
     pub(super) fn leaves(&mut self, folding: &Folding, blocks: u64) -> Result<()> {

@@ -55,13 +55,7 @@ impl Launcher<'_, '_> {
             [_] if let Some(count) = band_count(layout, width, self.device) => {
                 self.bands(count, layout, self.selection(layout, fill))
             }
-            [entries] | [entries, _]
-                if run_vectors == 1
-                    && entries.indexed
-                    && entries.extent >= tuning::MIN_SCALAR_ENTRIES =>
-            {
-                self.scalars(layout, width, fill)
-            }
+            _ if suits_scalars(layout, width) => self.scalars(layout, width, fill),
             _ => self.rows(layout, width, fill),
         }
     }
@@ -116,7 +110,8 @@ impl Launcher<'_, '_> {
             true => (GATHER_SLABS.of(width), SLABS_ITEMS),
             false => (GATHER_SCALARS.of(width), scalars_items(width.bytes())),
         };
-        let chunk_entries = items * BLOCK_THREADS as usize;
+        let run_vectors = width.count_in(layout.run_bytes);
+        let chunk_entries = items * BLOCK_THREADS as usize / run_vectors as usize;
         let chunks = entries.extent.div_ceil(chunk_entries) as u64;
         let slabs_per_block = tuning::slabs_per_block(chunks * slabs.extent as u64, self.device);
         let slab_bytes = layout.map.rows.saturating_mul(layout.row_stride.unsigned_abs());
@@ -127,7 +122,8 @@ impl Launcher<'_, '_> {
             table: layout.table.bits(),
             row_stride: layout.row_stride as i64,
             out: layout.out.bits(),
-            out_stride: entries.out_stride as i64,
+            out_stride: entries.out_stride as i64 / run_vectors as i64,
+            run_vectors: SmallDivisor::saturating(run_vectors),
             slabs: slabs.extent as u64,
             slabs_per_block,
             whole_lines: whole_lines.into(),
@@ -140,12 +136,23 @@ impl Launcher<'_, '_> {
     }
 }
 
+/// Whether each slab's vectors are evenly spaced in the output, and so few to a row that
+/// `gather_scalars` pays.
+fn suits_scalars(layout: &Coalesced, width: Width) -> bool {
+    let ([entries] | [entries, _]) = layout.axes[..] else { return false };
+    let (run_vectors, has_slabs) = (width.count_in(layout.run_bytes), layout.axes.len() > 1);
+    entries.indexed
+        && (run_vectors == 1 || entries.out_stride == layout.run_bytes as isize)
+        && tuning::wants_scalars(width, run_vectors, entries.extent as u64, has_slabs)
+}
+
 /// Whether the slabs can be copied to shared memory and picked from there, and that pays.
 fn copies_slabs(layout: &Coalesced, width: Width) -> bool {
     let [entries, slabs] = layout.axes[..] else { return false };
     let slab_bytes = layout.map.rows.saturating_mul(width.bytes() as usize);
     let alignment = [layout.table.bits(), slabs.table_stride as u64, slab_bytes as u64];
     width < Width::WIDEST
+        && layout.run_bytes == width.bytes() as usize
         && [layout.row_stride, entries.out_stride] == [width.bytes() as isize; 2]
         && slab_bytes <= MAX_SLAB_BYTES as usize
         && Width::dividing(alignment) == Width::WIDEST

@@ -2,7 +2,9 @@
 
 use bytemuck::Zeroable;
 use gatherix_kernels::catalog::COPY_LAST;
-use gatherix_kernels::params::{Carried, LEAF, MAX_TILE_ENTRIES, PlanAddresses, ReduceParams};
+use gatherix_kernels::params::{
+    Carried, Divisor, LEAF, MAX_TILE_ENTRIES, PlanAddresses, ReduceParams,
+};
 
 use super::lists::{addresses, blocks_for};
 use super::operands::{operands, widest_vector};
@@ -75,6 +77,7 @@ impl<'a> Launcher<'_, 'a> {
         let mut folding = self.folding(reduce, kind, columns, params)?;
         // A true hint leaves nothing to join, and a false one has no right answer.
         let joins = plan.len > LEAF as usize && !reduce.hints.unique;
+        let is_narrow = folding.take_few_columns(columns, kind, self.device);
         let (len, chunks) = (plan.len as u64, folding.chunks);
         let ahead = match params.carries_values {
             0 => tuning::prefetching(len, columns.len() * kind.bytes(), chunks, self.device),
@@ -84,6 +87,7 @@ impl<'a> Launcher<'_, 'a> {
             .min(ahead.whole_tile.unwrap_or(MAX_TILE_ENTRIES));
         let tiles = self.cut_plan(&mut folding.params, tile_len, joins)?;
         folding.params = ReduceParams {
+            tiles: if is_narrow { Divisor::new(tiles.into()) } else { Divisor::zeroed() },
             prefetched_len: ahead.leaf_len,
             lookahead: ahead.later_leaf,
             prefetches_tile: ahead.whole_tile.is_some().into(),

@@ -70,7 +70,7 @@ impl Launcher<'_, '_> {
             && transform.is_none()
             && tuning::is_long_dot(columns.len(), vectorized.is_some());
         let (family, items) = match is_long {
-            true => (&SDDMM_LONG, long_sddmm_items(vectorized.is_some())),
+            true => (&SDDMM_LONG, long_sddmm_items(per_vector)),
             false => (&SDDMM, sddmm_items(per_vector)),
         };
         let kernel = vectorized.and(family.vectorized(kind)).unwrap_or(family.of(kind));

@@ -15,8 +15,13 @@ use gatherix_kernels::params::{
 
 use crate::runtime::queue::Properties;
 
-/// `gather_scalars` spreads a block over the index alone, so a shorter one would idle threads.
-pub(super) const MIN_SCALAR_ENTRIES: usize = BLOCK_THREADS as usize;
+/// Whether each thread of a gather should look up the rows of its own `run_vectors`. A block is
+/// spread over the index alone, so a short one would idle threads. Rows of three `f32` fall from 162
+/// to 145, and in 1,024 slabs from 101 to 66; rows of three `f64` would rise from 180 to 200.
+pub(super) fn wants_scalars(width: Width, run_vectors: u64, entries: u64, has_slabs: bool) -> bool {
+    let most = if has_slabs || width.bytes() <= 4 { 3 } else { 1 };
+    run_vectors <= most && entries * run_vectors >= BLOCK_THREADS.into()
+}
 
 /// The most blocks that a multiprocessor holds.
 const RESIDENT_BLOCKS: u64 = 8;
@@ -136,6 +141,22 @@ impl Chunks {
         let count = (vectors as u64).div_ceil(most.into());
         Self { count, vectors: (vectors as u64).div_ceil(count) }
     }
+}
+
+/// The chunks of a sum of `len` entries along an inner dimension, whose rows start `row_stride` bytes
+/// apart, if it should take few at a time. The sectors that rows share then stay in the cache. An add
+/// along the middle of `[1024, 2048, 3]` falls from 285 to 157, and along the last of `[4096, 8192]`
+/// from 748 to 274; but with 32 entries it would rise from 98 to 159.
+pub(super) fn narrow_chunks(
+    len: u64,
+    row_stride: u64,
+    (vectors, vector_bytes): (usize, u64),
+    device: &Properties,
+) -> Option<Chunks> {
+    let run_vectors = row_stride.div_ceil(vector_bytes);
+    let cached = device.cache_bytes / 2 / (len * vector_bytes).max(1);
+    let pays = len >= 1024 && (1..=4).contains(&run_vectors) && run_vectors < vectors as u64;
+    pays.then(|| Chunks::of(vectors, cached.clamp(run_vectors, 8) as u32))
 }
 
 /// The fewest vectors in a block of `leaves`. `add-exact/small` takes 18.4, and 19 to 21 with more.

@@ -87,6 +87,7 @@ macro_rules! members {
     (@number $number:ident) => {
         const NUMBER: Option<NumberKind> = Some(NumberKind::$number);
         const ELEMENT_BYTES: usize = NumberKind::$number.bytes();
+        const PER_VECTOR: usize = VECTOR_BYTES as usize / ELEMENT_BYTES;
         #[cfg(any(target_arch = "nvptx64", feature = "emulated"))]
         type T = $number;
     };

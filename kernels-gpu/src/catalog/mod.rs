@@ -2,7 +2,7 @@
 //!
 //! A line yields the device's entry points, such as `sum_f32_16`, and a constant such as [`SUM`] in
 //! which the host looks them up. In a line, `T` is the number type, of `ELEMENT_BYTES`, and `W` the
-//! vector, of `VECTOR_BYTES`.
+//! vector, of `VECTOR_BYTES` or `PER_VECTOR` elements.
 
 #[macro_use]
 mod expand;
@@ -188,12 +188,12 @@ catalog! {
 
     sddmm<NumberKind, SddmmParams> for floats float_vectors,
         resident = if ELEMENT_BYTES < 8 { 3 } else { 2 }
-        => crate::sddmm::sddmm::<T, W, { sddmm_items(VECTOR_BYTES as usize / ELEMENT_BYTES) }, 1>;
+        => crate::sddmm::sddmm::<T, W, { sddmm_items(PER_VECTOR) }, 1>;
     sddmm_long<NumberKind, SddmmParams> for floats float_vectors,
         resident = match VECTOR_BYTES { 16 => 4, 8 => 2, _ => 3 }
-        => crate::sddmm::sddmm::<T, W, { long_sddmm_items(VECTOR_BYTES == 16) }, { if VECTOR_BYTES == 16 { 4 } else { 2 } }>;
+        => crate::sddmm::sddmm::<T, W, { long_sddmm_items(PER_VECTOR) }, { long_sddmm_steps(PER_VECTOR) }>;
     unsort<Width, UnsortParams> for narrow_widths => crate::sddmm::unsort::<W>;
     normalize<NumberKind, SoftmaxParams> for floats float_vectors,
         resident = if ELEMENT_BYTES == 4 { 4 } else { 3 }
-        => crate::softmax::normalize::<T, W, { softmax_items(VECTOR_BYTES as usize / ELEMENT_BYTES) }>;
+        => crate::softmax::normalize::<T, W, { softmax_items(PER_VECTOR) }>;
 }

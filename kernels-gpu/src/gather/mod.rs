@@ -5,8 +5,8 @@
 //! | [`rows`] | any shape and strides, directly or through `col` |
 //! | [`bands`] | wide rows that are wanted again and again, from a table larger than the cache |
 //! | [`cat`] | many tables in one launch |
-//! | [`scalars`] | rows of a single vector, where looking up costs more than moving |
-//! | [`slabs`] | the same along a last dimension that fits in shared memory |
+//! | [`scalars`] | rows of a few vectors, where looking up costs more than moving |
+//! | [`slabs`] | single vectors along a last dimension that fits in shared memory |
 //! | [`small`] | a selection of rows that does not fill the GPU |
 //! | [`fetch`] | a table in host memory, in the order of a plan |
 //! | [`scaled`] | rows that are transformed and scaled on the way |

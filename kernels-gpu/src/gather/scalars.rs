@@ -1,7 +1,8 @@
-//! Gathers rows of a single vector.
+//! Gathers rows of a single vector, or of a few.
 //!
-//! Nothing is shared between threads. Each keeps a few looked-up rows in registers and uses them
-//! for several slabs, so a selection along the last dimension reads its index once in a block.
+//! Nothing is shared between threads. Each looks up the rows of a few vectors itself, keeps them in
+//! registers and uses them for several slabs, so a selection along an inner dimension reads its index
+//! once in a block.
 
 use super::origin::Origin;
 use crate::arch::{self, Params, Shared, Word};
@@ -20,24 +21,29 @@ pub(crate) unsafe fn scalars<W: Word, const ITEMS: usize>(
     params: Params<ScalarsParams>,
     _: Shared,
 ) {
-    let index = &params.index;
+    let (index, span) = (&params.index, params.run_vectors);
     let (group, chunk) = params.chunks.div_rem(arch::block_id().into());
-    let first = chunk * ITEMS as u64 * u64::from(BLOCK_THREADS) + u64::from(arch::thread_id());
-    let position = |step: usize| first + step as u64 * u64::from(BLOCK_THREADS);
+    let chunk_len = span.quotient(ITEMS as u32 * BLOCK_THREADS);
+    let first = chunk * u64::from(chunk_len);
+    let vectors = (index.len - first).min(chunk_len.into()) as u32 * span.value;
 
-    // Threads past the end repeat the last entry, and store nothing.
-    // SAFETY: the positions are clamped to the index, which is not empty.
-    let values = unsafe { index.read_many::<ITEMS>(|step| position(step).min(index.len - 1)) };
+    // Threads past the end repeat the last vector, and store nothing.
+    let place = |step: usize| (arch::thread_id() + step as u32 * BLOCK_THREADS).min(vectors - 1);
+    let entry = |step: usize| span.quotient(place(step));
+    // SAFETY: places are clamped to the chunk, which is not empty.
+    let values = unsafe { index.read_many::<ITEMS>(|step| first + u64::from(entry(step))) };
     let mut origins = [Origin::ZEROS; ITEMS];
     let mut bad = false;
     unrolled!(step in ITEMS => {
         let row = index.check_bounds(values[step]);
         bad |= row == Row::BAD;
-        origins[step] = Origin::of(row, params.table, params.row_stride);
+        let within = (place(step) - entry(step) * span.value) * W::BYTES;
+        origins[step] = Origin::of(row, params.table + u64::from(within), params.row_stride);
     });
 
-    let first_out = offset(params.out, first, params.out_stride);
-    let remaining = index.len.saturating_sub(first).min(u32::MAX.into()) as u32;
+    let first_vector = first * u64::from(span.value) + u64::from(arch::thread_id());
+    let first_out = offset(params.out, first_vector, params.out_stride);
+    let remaining = vectors.saturating_sub(arch::thread_id());
     let mut slab = group * u64::from(params.slabs_per_block);
     let end = (slab + u64::from(params.slabs_per_block)).min(params.slabs);
     while slab < end {

@@ -24,7 +24,7 @@ pub const fn max_items_per_thread(vector_bytes: u32) -> u32 {
     }
 }
 
-/// The number of index entries that each thread of `gather_scalars` holds.
+/// The vectors of a slab that each thread of `gather_scalars` moves.
 #[inline(always)]
 pub const fn scalars_items(vector_bytes: u32) -> usize {
     match vector_bytes {
@@ -99,8 +99,7 @@ impl List<Axis> for RowsParams {
     const OFFSET: usize = offset_of!(Self, inner_axes);
 }
 
-/// Parameters of `gather_scalars` and `gather_slabs`: `out[slab, j] = table[slab, index[j]]`, one
-/// vector each.
+/// Parameters of `gather_scalars` and `gather_slabs`: `out[slab, j] = table[slab, index[j]]`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct ScalarsParams {
@@ -114,8 +113,10 @@ pub struct ScalarsParams {
     pub row_stride: i64,
     /// The output's first element.
     pub out: u64,
-    /// From one output row to the next.
+    /// From one vector of the output to the next, within a row and between rows.
     pub out_stride: i64,
+    /// The vectors in a row. `gather_slabs` takes only 1.
+    pub run_vectors: SmallDivisor,
     /// The number of slabs.
     pub slabs: u64,
     /// How many of them a block walks with its share of the index.

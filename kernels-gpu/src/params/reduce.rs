@@ -93,6 +93,11 @@ pub struct ReduceParams {
     pub chunks: Divisor,
     /// Vectors in each of those blocks; the last may have fewer.
     pub chunk_vectors: SmallDivisor,
+    /// Unless zeroed, the tiles of `leaves`, whose grid then takes one chunk after another.
+    pub tiles: Divisor,
+    /// The logarithm of the adjacent threads of `leaves` that take one vector of different leaves.
+    /// Rows that lie side by side are then written together.
+    pub leaf_bits: u64,
     /// Two rows of accumulators for every [`LEAF`] entries.
     pub partials: u64,
     /// With a plan: 16 bytes for each slot, or 0 if there is no `join`.

@@ -14,9 +14,14 @@ pub const fn sddmm_items(per_vector: usize) -> usize {
     if per_vector > 4 { 2 } else { 4 }
 }
 
-/// The same where several of a row's vectors, or of its single elements, are in flight.
-pub const fn long_sddmm_items(has_vectors: bool) -> usize {
-    if has_vectors { 1 } else { 4 }
+/// The same for `sddmm_long`.
+pub const fn long_sddmm_items(per_vector: usize) -> usize {
+    if per_vector > 1 { 1 } else { 4 }
+}
+
+/// The vectors of each of those edges that it has in flight.
+pub const fn long_sddmm_steps(per_vector: usize) -> usize {
+    if per_vector > 1 { 4 } else { 2 }
 }
 
 /// For each edge and head, the sum over the columns of `source[row] * scale[group]`.

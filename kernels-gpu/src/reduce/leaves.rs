@@ -44,19 +44,23 @@ pub(crate) unsafe fn leaves<
     unsafe {
         let Some((tile, chunk)) = Tile::listed::<T, G, WEIGHTED>(&params, shared) else { return };
         let width = params.chunk_vectors.value;
-        let (mut item, items) = (arch::thread_id(), tile.leaves() * width);
+        // An item is one vector of a bundle of leaves, which is mostly a single one.
+        let (leaves, bits) = (tile.leaves(), params.leaf_bits as u32);
+        let (mut item, items) =
+            (arch::thread_id() >> bits, ((leaves + (1 << bits) - 1) >> bits) * width);
         while item < items {
-            let listed = params.chunk_vectors.quotient(item);
-            let vector = chunk * u64::from(width) + u64::from(item - listed * width);
-            if vector < params.operands.vectors.value {
+            let bundle = params.chunk_vectors.quotient(item);
+            let listed = (bundle << bits) + arch::thread_id() % (1 << bits);
+            let vector = chunk * u64::from(width) + u64::from(item - bundle * width);
+            if vector < params.operands.vectors.value && listed < leaves {
                 let next = listed + params.lookahead;
                 let prefetches = F::State::IS_SMALL && !WEIGHTED && !tile.has_offsets;
-                if prefetches && params.lookahead != 0 && next * width < items {
+                if prefetches && params.lookahead != 0 && next < leaves {
                     tile.prefetch(&params, next, vector);
                 }
                 tile.fold::<T, W, F, WEIGHTED>(&params, listed, vector);
             }
-            item += BLOCK_THREADS;
+            item += BLOCK_THREADS >> bits;
         }
     }
 }
@@ -72,7 +76,10 @@ impl<'a> Tile<'a> {
         params: &'a ReduceParams,
         shared: Shared,
     ) -> Option<(Self, u64)> {
-        let (number, chunk) = params.chunks.div_rem(arch::block_id().into());
+        let (mut number, mut chunk) = params.chunks.div_rem(arch::block_id().into());
+        if params.tiles.value != 0 {
+            (chunk, number) = params.tiles.div_rem(arch::block_id().into());
+        }
         // SAFETY: passed on to the caller.
         unsafe {
             let mut tile = Tile::new(params, G::has_offsets(params), shared);

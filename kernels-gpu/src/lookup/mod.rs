@@ -1,14 +1,16 @@
-//! From a position in an index to a row, under a bounds policy; and the check of an offset.
+//! From a position in an index to a row, under a bounds policy.
 //!
 //! An entry is read once and bounds-checked as a full 64-bit value, so neither a narrowing nor a
 //! racing writer can lead a kernel outside its table.
 
+mod offsets;
+
 use bytemuck::Zeroable;
 
 use crate::arch::{self, Word};
-use crate::block::{gallop, offset};
+use crate::block::offset;
 use crate::params::{
-    BLOCK_THREADS, DIRECT_ITEMS, IndexKind, IndexList, ListName, Lookup, NO_ROW, OffsetList, Policy,
+    BLOCK_THREADS, DIRECT_ITEMS, IndexKind, IndexList, ListName, Lookup, NO_ROW, Policy,
 };
 use crate::unroll::unrolled_far;
 
@@ -48,7 +50,7 @@ pub(crate) struct Found {
     pub(crate) previous: i64,
 }
 
-/// The rows of a few entries of an index that has fewer than 2^32.
+/// The rows of a few entries, in a table of fewer than 2^32.
 pub(crate) struct Keys<const LEN: usize> {
     /// [`NO_ROW`] for an entry that is skipped or bad.
     pub(crate) keys: [u32; LEN],
@@ -57,8 +59,8 @@ pub(crate) struct Keys<const LEN: usize> {
 }
 
 impl<const LEN: usize> Keys<LEN> {
-    /// `row` is asked only if the `values` are not all rows themselves. One test for them all takes a
-    /// fifth of the instructions of a branch for each.
+    /// `row` is asked only if the `values` are not all rows themselves, so the usual case has one
+    /// branch for them all.
     #[inline(always)]
     fn new(values: [i64; LEN], are_rows: bool, row: impl Fn(i64) -> Row) -> Self {
         let mut found = Self { keys: [0; LEN], any_missing: false, any_bad: false };
@@ -114,85 +116,6 @@ impl Checked for Named<'_> {
     unsafe fn check(&self, position: u64) -> Found {
         // SAFETY: passed on to the caller.
         Found { list: self.1, ..self.0.found(unsafe { self.0.read(position) }, -1) }
-    }
-}
-
-impl Checked for OffsetList {
-    #[inline(always)]
-    fn len(&self) -> u64 {
-        self.entries.len
-    }
-
-    #[inline(always)]
-    unsafe fn check(&self, position: u64) -> Found {
-        let IndexList { len, size, .. } = self.entries;
-        // SAFETY: passed on to the caller.
-        let [previous, value] =
-            unsafe { self.entries.read_many(|step| (position + step as u64).saturating_sub(1)) };
-        let previous = if position == 0 { 0 } else { previous };
-        let covers = (position != 0 || value == 0) && (position != len - 1 || value as u64 == size);
-        let good = previous <= value && value as u64 <= size && (covers || self.must_cover == 0);
-        let row = if good { Row(value) } else { Row::BAD };
-        Found { row, value, size, col_position: -1, list: self.name, previous }
-    }
-}
-
-/// Each unsafe method needs `self` to describe readable memory, with fewer than 2^32 entries and
-/// groups.
-#[allow(clippy::missing_safety_doc)]
-impl OffsetList {
-    #[inline(always)]
-    pub(crate) fn groups(&self) -> u32 {
-        (self.entries.len - 1) as u32
-    }
-
-    /// The offset `at`, which must exist, if it is good. Of any type, that is its low word.
-    #[inline(always)]
-    pub(crate) unsafe fn get(&self, at: u32) -> u32 {
-        // SAFETY: passed on to the caller.
-        unsafe { u32::load(offset(self.entries.address, at.into(), self.entries.stride)) }
-    }
-
-    /// The ends of `group`, which must exist. Even bad offsets give a range within the entries.
-    #[inline(always)]
-    pub(crate) unsafe fn bounds(&self, group: u32) -> (u32, u32) {
-        // SAFETY: passed on to the caller.
-        let (begin, end) = unsafe { (self.get(group), self.get(group + 1)) };
-        let end = end.min(self.entries.size as u32);
-        (begin.min(end), end)
-    }
-
-    /// A group that begins no later than `entry`, or else the first. It is the entry's own where
-    /// all have one size, for which a bisection would wait for 20 loads in a row.
-    #[inline(always)]
-    pub(crate) unsafe fn group_before(&self, entry: u32) -> u32 {
-        let groups = u64::from(self.groups());
-        let share = (u64::from(entry) * groups).checked_div(self.entries.size);
-        let guess = share.unwrap_or(0).min(groups.saturating_sub(1));
-        // SAFETY: the search stays within the offsets.
-        let begins_later =
-            |back| back <= guess && unsafe { self.get((guess + 1 - back) as u32) } > entry;
-        (guess - gallop(begins_later)) as u32
-    }
-
-    /// The last from `group` on that begins no later than `entry`, or else that one.
-    #[inline(always)]
-    pub(crate) unsafe fn group_from(&self, group: u32, entry: u32) -> u32 {
-        let later = u64::from(self.groups() - group);
-        // SAFETY: the search stays within the offsets.
-        group + gallop(|on| on < later && unsafe { self.get(group + on as u32) } <= entry) as u32
-    }
-
-    /// Checks this thread's share, in a launch of `blocks`.
-    #[inline(always)]
-    pub(crate) unsafe fn has_bad_share(&self, blocks: u32) -> bool {
-        let (mut position, mut bad) = (arch::global_thread(), false);
-        while position < self.len() {
-            // SAFETY: the position is within the list.
-            bad |= unsafe { self.check(position) }.row == Row::BAD;
-            position += u64::from(blocks) * u64::from(BLOCK_THREADS);
-        }
-        bad
     }
 }
 
