@@ -31,7 +31,7 @@ class Timer:
 
     def __init__(self, device: str) -> None:
         self._sample = self._on_gpu if device == "cuda" else self._on_cpu
-        self._budget_us, self._most_runs = (20_000, 25) if device == "cuda" else (500_000, 1000)
+        self._budget_us, self._most_runs = (100_000, 25) if device == "cuda" else (500_000, 1000)
         #: A call that takes longer is timed once. The CPU's first calls still touch new pages.
         self._slow_us = 100_000 if device == "cuda" else 2_000_000
         if device == "cuda":
