@@ -28,7 +28,7 @@ mod binding {
         Reduce, Route, ScaledGather, Scoring, Sddmm, Softmax, SortEdges, Table, Tables,
         TrainTables, Transform, Update, Winners,
     };
-    pub use crate::runtime::{Allocator, Lent, Name, RawView};
+    pub use crate::runtime::{Allocator, Lent, Name, Observer, RawView};
     use crate::runtime::{Layout, Role};
     pub use crate::tensor::End;
     use crate::tensor::{EdgeList, Plan};
@@ -75,6 +75,11 @@ mod binding {
     /// A handle to `stream` whose new tensors, plans and workspaces come from `allocator`.
     pub fn with_allocator(stream: &Stream, allocator: Arc<dyn Allocator>) -> Stream {
         stream.with_allocator(allocator)
+    }
+
+    /// The same handle, whose calls tell `observer` of their checks.
+    pub fn observed_by(stream: Stream, observer: &'static dyn Observer) -> Stream {
+        stream.observed_by(observer)
     }
 
     /// What the allocator gave as the owner of the tensor's memory, if it has one.

@@ -3,7 +3,9 @@
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use gatherix::unstable::{Operation, Operator, RawView, during, with_allocator, with_threads};
+use gatherix::unstable::{
+    Operation, Operator, RawView, during, observed_by, with_allocator, with_threads,
+};
 use gatherix::{Device, Stream, TensorViewMut, Workspace};
 use pyo3::prelude::*;
 
@@ -13,6 +15,16 @@ use crate::operand::Operand;
 use crate::streams::Current;
 use crate::torch::{DType, Torch, address_of};
 
+/// Where a call checks its indices, which the next optimizer's step must wait for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Checks {
+    Anywhere,
+    /// Ahead of work that is long enough to be worth a launch of its own.
+    First,
+    /// An earlier call was given the same indices.
+    Repeated,
+}
+
 pub struct Call<'py> {
     py: Python<'py>,
     pub stream: Stream,
@@ -20,6 +32,8 @@ pub struct Call<'py> {
     gpu: Option<Current>,
     /// PyTorch's number, on the CPU.
     threads: usize,
+    /// Whether an optimizer's step has to wait for all of it.
+    is_awaited: bool,
 }
 
 impl<'py> Call<'py> {
@@ -27,11 +41,22 @@ impl<'py> Call<'py> {
     pub fn on(py: Python<'py>, device: Device) -> Result<Self> {
         let Device::Cuda(ordinal) = device else {
             let threads = Torch::get(py)?.threads(py)?;
-            return Ok(Self { py, stream: Stream::cpu(), gpu: None, threads });
+            return Ok(Self { py, stream: Stream::cpu(), gpu: None, threads, is_awaited: false });
         };
         let current = Current::of(py, ordinal)?;
         current.poll(py)?;
-        Ok(Self { py, stream: current.stream().clone(), gpu: Some(current), threads: 1 })
+        let stream = current.stream().clone();
+        Ok(Self { py, stream, gpu: Some(current), threads: 1, is_awaited: true })
+    }
+
+    fn with_checks(self, checks: Checks) -> Self {
+        match (checks, self.gpu.and_then(Current::observer)) {
+            (Checks::First, Some(observer)) => {
+                Self { stream: observed_by(self.stream, observer), is_awaited: false, ..self }
+            }
+            (Checks::Repeated, Some(_)) => Self { is_awaited: false, ..self },
+            _ => self,
+        }
     }
 
     pub fn detached<R: Send>(
@@ -41,7 +66,9 @@ impl<'py> Call<'py> {
         let (stream, threads) = (&self.stream, self.threads);
         let result = self.py.detach(|| with_threads(threads, || work(stream)));
         let Some(current) = self.gpu else { return Ok(result?) };
-        current.note_call(self.py)?;
+        if self.is_awaited {
+            current.note_call(self.py)?;
+        }
         // A call that waits may return an earlier one's error.
         result.map_err(|error| Fault::late(self.py, error))
     }
@@ -84,7 +111,19 @@ pub fn run<O: Operation + Sync>(
     out: Result<RawView>,
     describe: impl FnOnce() -> Result<O>,
 ) -> Result<()> {
-    let (call, operator) = (Call::on(like.py(), like.device)?, operator_named(name));
+    run_with(Checks::Anywhere, name, like, out, describe)
+}
+
+/// The same, for an operation of which it is known where it `checks`.
+pub fn run_with<O: Operation + Sync>(
+    checks: Checks,
+    name: &str,
+    like: &Operand,
+    out: Result<RawView>,
+    describe: impl FnOnce() -> Result<O>,
+) -> Result<()> {
+    let call = Call::on(like.py(), like.device)?.with_checks(checks);
+    let operator = operator_named(name);
     let named = |fault: Fault| fault.during(operator);
     let (out, operation) = (out.map_err(named)?, describe().map_err(named)?);
     call.allocating(Wanted::Workspace, |stream| {

@@ -6,7 +6,7 @@ use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use gatherix::unstable::{self, Event};
+use gatherix::unstable::{self, Event, Observer};
 use gatherix::{Device, Stream};
 use pyo3::prelude::*;
 
@@ -65,6 +65,14 @@ struct TorchStream {
     is_unchecked: AtomicBool,
     /// Follows the last such call. Only an optimizer makes it, so nothing else pays for it.
     checked: OnceLock<Event>,
+}
+
+impl Observer for TorchStream {
+    fn checks_are_queued(&self) -> gatherix::Result<()> {
+        self.checked.get().map_or(Ok(()), |event| event.record(&self.eager))?;
+        self.is_unchecked.store(true, Ordering::Release);
+        Ok(())
+    }
 }
 
 /// PyTorch's current stream on one GPU.
@@ -138,14 +146,16 @@ impl Current {
         if self.is_captured {
             return Ok(unstable::give_to_graph(self.stream(), &self.gpu.graphs)?);
         }
-        if let Some(event) = self.stream.checked.get() {
-            if Torch::get(py)?.is_repeating_an_index(py)? {
-                return Ok(());
-            }
-            event.record(self.stream())?;
+        if self.stream.checked.get().is_some() && Torch::get(py)?.is_repeating_an_index(py)? {
+            return Ok(());
         }
-        self.stream.is_unchecked.store(true, Ordering::Release);
-        Ok(())
+        Ok(self.stream.checks_are_queued()?)
+    }
+
+    /// What can note a call in the place of [`note_call`](Self::note_call), if an optimizer waits
+    /// for this stream's.
+    pub fn observer(self) -> Option<&'static dyn Observer> {
+        (!self.is_captured && self.stream.checked.get().is_some()).then_some(self.stream)
     }
 
     fn synchronize(self, py: Python) -> Result<()> {

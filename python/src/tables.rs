@@ -6,7 +6,7 @@ use gatherix::unstable::{
 };
 use pyo3::prelude::*;
 
-use crate::call::run;
+use crate::call::{Checks, run, run_with};
 use crate::edges::policy;
 use crate::fault::{Result, raise};
 use crate::host_table::HostTable;
@@ -89,7 +89,7 @@ const NAME: &str = "EmbeddingBags";
 
 #[pyfunction]
 pub fn pool_bags(out: Operand, tables: TableList, bags: Bags) -> Result<()> {
-    run(NAME, &out, out.output("out"), || tables.pool(&bags, &out))
+    run_with(Checks::First, NAME, &out, out.output("out"), || tables.pool(&bags, &out))
 }
 
 #[pyfunction]
@@ -129,7 +129,7 @@ pub fn train_tables(
         "Adam" => Optimizer::Adam { betas, eps },
         _ => raise!(PyValueError, "there is no optimizer {name:?}"),
     };
-    run(name, &steps, steps.output("step"), || {
+    run_with(Checks::Repeated, name, &steps, steps.output("step"), || {
         let (first, mut trained) = (tables.first()?, tables.list(true)?);
         let names = ["the first state of tables", "the second state of tables"];
         for (number, table) in trained.iter_mut().enumerate() {

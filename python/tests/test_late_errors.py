@@ -122,6 +122,32 @@ def test_a_step_does_not_wait_for_the_backward_pass(cuda):
         assert not torch.cuda.current_stream().query()
 
 
+def test_steps_wait_for_the_check_of_a_lookup_and_for_no_more(cuda):
+    bags, dense = gx.nn.EmbeddingBags([(5, 2)], device=cuda), torch.ones(1, device=cuda)
+    optimizers = gx.optim.SGD(bags, lr=0.1), torch.optim.SGD([dense.requires_grad_()], lr=0.1)
+    offsets = torch.tensor([0, 1], device=cuda)
+    good, bad = offsets[1:], offsets[1:] * 7
+
+    def backward(index):
+        torch.cuda._sleep(BUSY)
+        pooled = bags(index, offsets)
+        torch.cuda._sleep(BUSY)
+        (pooled * dense).sum().backward()
+
+    for _ in range(3):
+        backward(good)
+        for optimizer in optimizers:
+            optimizer.step()
+    assert not torch.cuda.current_stream().query()
+    for optimizer in optimizers:
+        before = [bags.weights[0].clone(), dense.clone()]
+        backward(bad)
+        with pytest.raises(IndexError, match="is 7,"):
+            optimizer.step()
+        gx.synchronize()
+        assert all(map(torch.equal, before, [bags.weights[0], dense]))
+
+
 def test_the_end_of_a_patch_raises_the_error_of_every_stream(cuda):
     table, index = torch.ones(1, device=cuda), torch.tensor([7, 8], device=cuda)
     torch.cuda.synchronize()

@@ -206,6 +206,7 @@ impl<'a> Launcher<'_, 'a> {
             (params.first_sample, entry) =
                 (params.first_sample + batch as u32, entry + index.len());
         }
+        self.end_checks();
 
         let as_map =
             |view, size| IndexMap::new(Indices::bare(view, IndexKind::U32), size, Bounds::Fill);

@@ -56,6 +56,11 @@ impl<'a> Launcher<'_, 'a> {
         Ok(())
     }
 
+    /// Says that no later step of the call can find a bad index.
+    pub(crate) fn end_checks(&mut self) {
+        self.recorder.checks = Some(self.recorder.work.len());
+    }
+
     pub(crate) fn operator(&self) -> Operator {
         self.recorder.operator
     }

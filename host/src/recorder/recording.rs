@@ -13,6 +13,8 @@ pub struct Recorder<'a> {
     pub(crate) stream: &'a Stream,
     pub(super) operator: Operator,
     pub(super) work: Work,
+    /// The steps of `work` after which no index is checked, if the call says.
+    pub(super) checks: Option<usize>,
     /// On the CPU they are the call. On a GPU they are uploads, which come before `work`.
     tasks: Vec<Box<dyn FnOnce() -> Result<()> + 'a>>,
     operands: Operands<'a>,
@@ -59,7 +61,7 @@ impl<'a> Recorder<'a> {
         let start =
             workspace.offset((workspace.bits().wrapping_neg() as usize % ALIGNMENT) as isize);
         let (work, tasks, operands) = Default::default();
-        Self { stream, operator, work, tasks, operands, start, used: 0, peak: 0 }
+        Self { stream, operator, work, checks: None, tasks, operands, start, used: 0, peak: 0 }
     }
 
     /// Enough wherever the workspace starts.
@@ -67,7 +69,7 @@ impl<'a> Recorder<'a> {
         if self.peak == 0 { 0 } else { self.peak.saturating_add(ALIGNMENT) }
     }
 
-    fn submit(self, workspace: &RawView) -> Result<()> {
+    fn submit(mut self, workspace: &RawView) -> Result<()> {
         let workspace = (workspace.layout.len() > 0).then_some((workspace, Access::Write));
         let operands = self.operands.iter().chain(workspace);
         operands::check(self.stream, operands.clone())?;
@@ -92,10 +94,18 @@ impl<'a> Recorder<'a> {
             }
             outcome
         };
-        match self.stream.gpu() {
-            // SAFETY: launches touch only operands and temporaries, which have passed the checks.
-            Some(_) => unsafe { self.stream.submit(self.work, operands, run_tasks) },
-            None => run_tasks(),
+        if self.stream.gpu().is_none() {
+            return run_tasks();
+        }
+        // SAFETY: launches touch only operands and temporaries, which have passed the checks.
+        unsafe {
+            let Some(observer) = self.stream.observer else {
+                return self.stream.submit(self.work, operands, run_tasks);
+            };
+            let rest = self.work.drain(self.checks.unwrap_or(self.work.len())..).collect();
+            self.stream.submit(self.work, operands.clone(), run_tasks)?;
+            observer.checks_are_queued()?;
+            self.stream.submit(rest, operands, || Ok(()))
         }
     }
 

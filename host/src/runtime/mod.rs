@@ -13,6 +13,8 @@ mod work;
 
 pub use device::Device;
 pub use graph::Graph;
+#[cfg(feature = "unstable-binding")]
+pub use stream::Observer;
 pub use stream::Stream;
 #[cfg(feature = "unstable-binding")]
 pub use view::Allocator;

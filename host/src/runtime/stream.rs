@@ -29,21 +29,25 @@ pub struct Stream {
     pub(super) capture: Option<Capture>,
     /// Takes the place of gatherix's own memory.
     pub(crate) allocator: Option<Arc<dyn Allocator>>,
+    pub(crate) observer: Option<&'static dyn Observer>,
+}
+
+/// Someone who wants to wait for a GPU's bounds checks, but not for the work behind them.
+pub trait Observer: Sync {
+    /// Each call that queues work makes this one, once all its checks are queued.
+    fn checks_are_queued(&self) -> Result<()>;
 }
 
 impl Stream {
     /// The CPU.
     pub fn cpu() -> Self {
         crate::process::note_process();
-        Self { gpu: None, capture: None, allocator: None }
+        Self { gpu: None, capture: None, allocator: None, observer: None }
     }
 
     pub(crate) fn on(queue: impl Queue) -> Self {
-        Self {
-            gpu: Some(Arc::new(GpuStream { queue: Arc::new(queue) })),
-            capture: None,
-            allocator: None,
-        }
+        let gpu = Some(Arc::new(GpuStream { queue: Arc::new(queue) }));
+        Self { gpu, capture: None, allocator: None, observer: None }
     }
 
     /// A stream on a stand-in for the driver, for gatherix's own tests.
@@ -56,6 +60,11 @@ impl Stream {
     #[cfg(feature = "unstable-binding")]
     pub(crate) fn with_allocator(&self, allocator: Arc<dyn Allocator>) -> Self {
         Self { allocator: Some(allocator), ..self.clone() }
+    }
+
+    #[cfg(feature = "unstable-binding")]
+    pub(crate) fn observed_by(self, observer: &'static dyn Observer) -> Self {
+        Self { observer: Some(observer), ..self }
     }
 
     /// The device that this stream's calls run on.
