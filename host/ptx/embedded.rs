@@ -119,6 +119,8 @@ pub(super) const KERNELS: &[(&str, &str)] = &[
     ("gather_small_2", include_str!("gather_small_2.ptx")),
     ("gather_small_4", include_str!("gather_small_4.ptx")),
     ("gather_small_8", include_str!("gather_small_8.ptx")),
+    ("gcn_weights_f32", include_str!("gcn_weights_f32.ptx")),
+    ("gcn_weights_f64", include_str!("gcn_weights_f64.ptx")),
     ("group_sizes", include_str!("group_sizes.ptx")),
     ("join_attention_bf16", include_str!("join_attention_bf16.ptx")),
     ("join_attention_f16", include_str!("join_attention_f16.ptx")),

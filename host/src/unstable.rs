@@ -24,8 +24,8 @@ mod binding {
     pub use crate::primitives::Operation;
     pub use crate::problem::{
         Attention, AttentionGradient, BagDots, Bags, Coordinate, Edges, Factors, FetchBags, Fold,
-        Gather, Hints, IndexMap, ListEdges, Locate, Map, Normalizers, Offsets, Permute, Pool,
-        Reduce, Route, ScaledGather, Scoring, Sddmm, Softmax, SortEdges, Table, Tables,
+        Gather, GcnWeights, Hints, IndexMap, ListEdges, Locate, Map, Normalizers, Offsets, Permute,
+        Pool, Reduce, Route, ScaledGather, Scoring, Sddmm, Softmax, SortEdges, Table, Tables,
         TrainTables, Transform, Update, Winners,
     };
     pub use crate::runtime::{Allocator, Lent, Name, Observer, RawView};

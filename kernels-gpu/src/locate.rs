@@ -54,19 +54,24 @@ impl Index<'_> {
         mut positions: [u64; ITEMS],
     ) -> ([i64; ITEMS], [u64; ITEMS]) {
         let (mut bytes, mut rows) = ([0; ITEMS], [0u64; ITEMS]);
-        for number in 0..self.0.rank as u32 {
-            // SAFETY: `number` is below the rank.
-            let axis: LocateAxis = unsafe { self.0.item(number) };
-            let mut coordinates = positions;
-            if number + 1 < self.0.rank as u32 {
+        let mut advance = |item: usize, coordinate: u64, axis: &LocateAxis| {
+            bytes[item] = offset(bytes[item], coordinate, axis.stride);
+            rows[item] = rows[item].wrapping_add(coordinate.wrapping_mul(axis.step));
+        };
+        // The outermost axis needs no division. Without any, the one position is 0.
+        let outermost = (self.0.rank as u32).saturating_sub(1);
+        // SAFETY: the parameters have room for these axes.
+        unsafe {
+            for number in 0..outermost {
+                let axis: LocateAxis = self.0.item(number);
                 unrolled!(item in ITEMS => {
-                    (positions[item], coordinates[item]) = axis.extent.div_rem(positions[item]);
+                    let coordinate;
+                    (positions[item], coordinate) = axis.extent.div_rem(positions[item]);
+                    advance(item, coordinate, &axis);
                 });
             }
-            unrolled!(item in ITEMS => {
-                bytes[item] = offset(bytes[item], coordinates[item], axis.stride);
-                rows[item] = rows[item].wrapping_add(coordinates[item].wrapping_mul(axis.step));
-            });
+            let axis: LocateAxis = self.0.item(outermost);
+            unrolled!(item in ITEMS => { advance(item, positions[item], &axis); });
         }
         let by_byte = IndexList { stride: 1, len: u64::MAX, ..self.0.index };
         // SAFETY: the coordinates are an entry's.
@@ -125,12 +130,19 @@ pub(crate) unsafe fn locate(params: Params<LocateParams>, _: Shared) {
                 values[item] = chosen.number().unwrap_or(0) as i64;
             });
         }
-        unrolled!(item in LOCATE_ITEMS => {
-            let row = found[item].wrapping_add((values[item] as u64).wrapping_mul(params.step));
-            if position(item) < rows.len {
-                rows.set(position(item), if are_rows[item] { row as i64 } else { NONE });
-            }
-        });
+        let write = |rows: Located| {
+            unrolled!(item in LOCATE_ITEMS => {
+                let row = found[item].wrapping_add((values[item] as u64).wrapping_mul(params.step));
+                if position(item) < rows.len {
+                    rows.set(position(item), if are_rows[item] { row as i64 } else { NONE });
+                }
+            });
+        };
+        // One branch for all items, and narrow rows need only 32-bit products.
+        match rows.is_wide {
+            0 => write(Located { is_wide: 0, ..rows }),
+            _ => write(Located { is_wide: 1, ..rows }),
+        }
         params.reporter.agree_on_status(bad, &index, &index, rows.status);
     }
 }

@@ -19,7 +19,17 @@ from ._arguments import (
     require_list,
 )
 from ._errors import synchronize
-from ._primitives import OFFSETS, Gather, ListEdges, Map, Reduce, SortEdges, is_eager, kind_of_end
+from ._primitives import (
+    OFFSETS,
+    Gather,
+    GcnWeights,
+    ListEdges,
+    Map,
+    Reduce,
+    SortEdges,
+    is_eager,
+    kind_of_end,
+)
 from ._streams import is_capturing
 
 #: The version of a pickled plan.
@@ -36,6 +46,10 @@ class EdgePlan:
     """
 
     __module__ = "gatherix"
+
+    #: Whether the first gradient is to sort by source within its own call. For a plan that is
+    #: likely to have no other, that spares the host a call, and holds no memory until then.
+    _defers_sort = False
 
     def __init__(
         self, source: Tensor, target: Tensor, size: int | Sequence[int], *, bounds: Bounds = "error"
@@ -86,7 +100,9 @@ class EdgePlan:
         """The maps to the sources and to the targets. A gradient needs the sort by source."""
         edges, policy, flipped = self._list, self._policy, self._is_flipped
         (sources, targets), by_source = self.size, self._sorts[int(flipped)]
-        if with_gradient and by_source is None:
+        if with_gradient and self._defers_sort:
+            self._defers_sort = False
+        elif with_gradient and by_source is None:
             end = Map(edges, sources, kind_of_end(policy, flipped), None, self._sources)
             (by_source,) = SortEdges(end).build()
             if _can_keep(by_source):
@@ -135,6 +151,16 @@ class EdgePlan:
         return EdgePlan(
             state["source"].to(device), state["target"].to(device), self.size, bounds=self.bounds
         )
+
+    def gcn_weights(self, dtype: torch.dtype = torch.float32) -> Tensor:
+        """For each edge, `1 / sqrt(d[source] * d[target])`, where `d` counts the edges into a node.
+
+        That is 0 where the product is, and for a skipped edge. `dtype` is `float32` or `float64`,
+        and there must be as many sources as targets.
+        """
+        if dtype not in (torch.float32, torch.float64):
+            raise TypeError(f"dtype must be float32 or float64, not {dtype}")
+        return GcnWeights(*self._ends(), dtype)()
 
     def _indices(self) -> list[Tensor]:
         """Each edge's source and target, or -1 if it is skipped."""

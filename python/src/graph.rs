@@ -1,6 +1,6 @@
 //! The entries that build a graph's plan, and the gather in its order.
 
-use gatherix::unstable::{ListEdges, Permute, Route, SortEdges};
+use gatherix::unstable::{GcnWeights, ListEdges, Permute, Route, SortEdges};
 use pyo3::prelude::*;
 
 use crate::call::run;
@@ -30,6 +30,13 @@ pub fn list_edges(
 #[pyfunction]
 pub fn sort_edges(out: Operand, end: Map) -> Result<()> {
     run("EdgePlan", &out, out.output("the sorted edges"), || Ok(SortEdges(end.end()?)))
+}
+
+#[pyfunction]
+pub fn gcn_weights(out: Operand, edges: Edges) -> Result<()> {
+    run("gcn_weights", &out, out.output("out"), || {
+        Ok(GcnWeights { kind: out.kind()?, edges: edges.edges()? })
+    })
 }
 
 #[pyfunction]

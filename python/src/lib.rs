@@ -25,7 +25,7 @@ mod native {
     #[pymodule_export]
     use crate::attention::{attention, attention_gradient};
     #[pymodule_export]
-    use crate::graph::{list_edges, permute, route, sort_edges};
+    use crate::graph::{gcn_weights, list_edges, permute, route, sort_edges};
     #[pymodule_export]
     use crate::host_table::HostTable;
     #[pymodule_export]

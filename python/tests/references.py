@@ -195,6 +195,11 @@ CASES |= {
         lambda x: gx.spmm(x, edges(x).flip()),
         lambda x: by_group(x[INDEX], "sum", SOURCES, 3),
     ),
+    "spmm-gcn": (
+        [ROWS],
+        lambda x: gx.spmm(x, plan := gx.EdgePlan(index(x), index(x), 4), plan.gcn_weights(x.dtype)),
+        lambda x: by_group(x[INDEX], "mean", INDEX, 4),
+    ),
     "spmm-csr": (
         [ROWS],
         lambda x: gx.spmm(x, gx.EdgePlan.from_csr(lists(x)[1], index(x), 4), reduce="mean"),

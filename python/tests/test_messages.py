@@ -41,6 +41,17 @@ def test_fusing_changes_no_bit(reduce, dtype, rank, device):
     assert_same(*(torch.autograd.grad(it, x, x.detach()) for it in results))
 
 
+def test_gcn_weights(on):
+    source, target = on([0, 1, 1, 2, 3, 9]), on([1, 1, 0, 1, 1, 0])
+    edges = gx.EdgePlan(source, target, 4, bounds="fill")
+    assert edges.gcn_weights().tolist() == [0.5, 0.25, 0.5, 0, 0, 0]
+    assert edges.flip().gcn_weights(torch.float64).tolist()[:2] == [1 / math.sqrt(2), 0.5]
+    with pytest.raises(TypeError, match="float32 or float64, not torch"):
+        edges.gcn_weights(torch.float16)
+    with pytest.raises(ValueError, match="10 sources and 2 targets"):
+        gx.EdgePlan(source, target, (10, 2)).gcn_weights()
+
+
 def test_the_gpu_has_the_bits_of_the_cpu(cuda):
     source, target = graph("cpu")
     tensors = [torch.randn(40, 2, 20).bfloat16() for _ in range(3)] + [torch.randn(6000, 2)]

@@ -18,6 +18,7 @@ tests! {
         a_hub_follows_the_tree_at_every_size,
         results_that_outgrow_the_cache_reach_their_places,
         a_bag_takes_wide_weights,
+        gcn_weights_follow_the_degrees,
         a_bad_edge_is_named,
         mismatched_shapes_name_both,
         a_graph_may_lack_nodes_and_edges,
@@ -310,6 +311,39 @@ fn a_bag_takes_wide_weights(on: &On) -> Result<()> {
     Ok(())
 }
 
+fn gcn_weights_follow_the_degrees(on: &On) -> Result<()> {
+    // Some sources are out of range, and some nodes are no edge's target.
+    let (mut rng, nodes) = (fastrand::Rng::with_seed(0), 50);
+    let ends =
+        Vec::from_iter((0..3000).map(|_| [rng.usize(..=nodes), rng.usize(..49).pow(2) / 49]));
+    let [source, target] =
+        [0, 1].map(|end| on.list(&Vec::from_iter(ends.iter().map(|it| it[end] as i32))));
+    let plan =
+        EdgePlan::new(on, &source, &target, [nodes; 2], PlanOptions::new().bounds(Bounds::Fill))?;
+    for (plan, end) in [(plan.flip(on)?, 0), (plan, 1)] {
+        let kept = || ends.iter().filter(|it| it[0] < nodes);
+        let degree = |node| kept().filter(|it| it[end] == node).count();
+        let products = ends.iter().map(|it| degree(it[0]) * degree(it[1])).collect::<Vec<_>>();
+        assert!(products.contains(&0) && products.iter().any(|it| *it > 1000));
+        let narrow = |it: &usize| if *it == 0 { 0.0 } else { 1.0 / (*it as f32).sqrt() };
+        let wide = |it: &usize| if *it == 0 { 0.0 } else { 1.0 / (*it as f64).sqrt() };
+        assert_eq!(
+            plan.gcn_weights::<f32>(on)?.to_vec(on)?,
+            Vec::from_iter(products.iter().map(narrow))
+        );
+        assert_eq!(
+            plan.gcn_weights::<f64>(on)?.to_vec(on)?,
+            Vec::from_iter(products.iter().map(wide))
+        );
+    }
+    let none = on.list::<i32>(&[]);
+    let weights =
+        |size| EdgePlan::new(on, &none, &none, size, PlanOptions::new())?.gcn_weights::<f32>(on);
+    assert_eq!(weights([2, 2])?.shape(), [0]);
+    assert!(weights([2, 3]).unwrap_err().to_string().contains("2 sources and 3 targets"));
+    Ok(())
+}
+
 fn a_bad_edge_is_named(on: &On) -> Result<()> {
     let (good, bad) = (on.list(&[0i64, 1, 2]), on.list(&[0i64, (1 << 32) + 1, -9]));
     let plan = |source, target, bounds| {
@@ -394,7 +428,8 @@ fn a_bad_plan_gives_zeros_and_its_error_on_every_use(on: &On) -> Result<()> {
     let (ends, x, other) = (on.list(&ends), on.tensor(&[1.0f32; 8], &[2, 4]), on.another_stream());
     let plan = EdgePlan::new(on, &ends, &ends, [2, 2], PlanOptions::new())?;
     on.synchronize().unwrap_err();
-    let calls: [&dyn Fn() -> Result<Tensor<f32>>; 3] = [
+    let calls: [&dyn Fn() -> Result<Tensor<f32>>; 4] = [
+        &|| plan.gcn_weights(on),
         &|| spmm(on, &x, &plan, Mean, SpmmOptions::new()),
         &|| spmm_backward(on, &x, &plan, Saved::Mean, SpmmOptions::new()),
         &|| sddmm(on, &x, &x, &plan, SddmmOptions::new()),

@@ -1,6 +1,6 @@
 //! A graph's plan on the CPU. One that is bad has its status and nothing else.
 
-use gatherix_kernels::params::{ErrorRecord, ListName, NO_ROW};
+use gatherix_kernels::params::{ErrorRecord, ListName, NO_ROW, NumberKind};
 
 use super::lookup::{Lookup, Outcome};
 use super::parallel::any_of_pieces;
@@ -9,6 +9,7 @@ use super::status::{plan_error, status};
 use super::strip::item;
 use crate::error::Result;
 use crate::problem::{IndexMap, Route};
+use crate::runtime::RawView;
 use crate::tensor::{Adjacency, EdgeList, End, Plan};
 
 /// Gives the plan `to` the status of `from`, and returns that error.
@@ -123,6 +124,42 @@ pub(crate) unsafe fn schedule(end: &End, sorted: &Adjacency) -> Result<()> {
         sizes.address.0.write_bytes(0, sizes.layout.bytes());
         groups(pairs)
             .for_each(|group| *item(&sizes, key_of(group[0]) as usize) = group.len() as u32);
+    }
+    Ok(())
+}
+
+/// # Safety
+///
+/// All must be on the CPU. The `list`'s ends are among the same nodes, and its edges are `sorted`.
+/// `out` must be writable, and have an `f32` or `f64` of this `kind` for each edge.
+pub(crate) unsafe fn gcn_weights(
+    kind: NumberKind,
+    list: &EdgeList,
+    sorted: &Adjacency,
+    out: &RawView,
+) -> Result<()> {
+    let (keys, degrees) = ([false, true].map(|it| list.keys(it)), sorted.sizes());
+    // SAFETY: passed on to the caller; the pieces are disjoint, and keys are nodes.
+    unsafe {
+        plan_error(&sorted.plan())
+            .inspect_err(|_| out.address.0.write_bytes(0, out.layout.bytes()))?;
+        let degree = |end: usize, edge| match *item::<u32>(&keys[end], edge) {
+            NO_ROW => 0,
+            node => u64::from(*item::<u32>(&degrees, node as usize)),
+        };
+        any_of_pieces(list.len, TASK_ENTRIES, |edges| {
+            for edge in edges {
+                let product = match degree(0, edge) * degree(1, edge) {
+                    0 => f64::INFINITY,
+                    product => product as f64,
+                };
+                match kind {
+                    NumberKind::F32 => *item(out, edge) = (product as f32).sqrt().recip(),
+                    _ => *item(out, edge) = product.sqrt().recip(),
+                }
+            }
+            false
+        });
     }
     Ok(())
 }

@@ -29,7 +29,7 @@ mod transposed;
 
 pub(crate) use attention::attend;
 pub(crate) use gather::gather;
-pub(crate) use graph::{check_edges, route, schedule};
+pub(crate) use graph::{check_edges, gcn_weights, route, schedule};
 pub(crate) use locate::locate;
 pub(crate) use optimizer::train;
 pub(crate) use padding::{bin_rows, pad_rows};

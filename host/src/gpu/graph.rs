@@ -1,10 +1,10 @@
 //! Launches the building of a graph's plan, and cuts the launches that walk one.
 
 use bytemuck::Zeroable;
-use gatherix_kernels::catalog::{CHECK_EDGES, ROUTE, SCHEDULE};
+use gatherix_kernels::catalog::{CHECK_EDGES, GCN_WEIGHTS, ROUTE, SCHEDULE};
 use gatherix_kernels::params::{
-    CheckEdgesParams, Divisor, EDGE_ITEMS, EdgeListAddresses, ReduceParams, RouteParams, Schedule,
-    ScheduleParams, Slicing, WINDOW_LEAVES,
+    CheckEdgesParams, Divisor, EDGE_ITEMS, EdgeListAddresses, GcnWeightsParams, NumberKind,
+    ReduceParams, RouteParams, Schedule, ScheduleParams, Slicing, WINDOW_LEAVES,
 };
 
 use super::lists::{addresses, blocks_for, lookup};
@@ -12,6 +12,7 @@ use super::tuning::Chunks;
 use crate::error::Result;
 use crate::problem::{IndexMap, Route};
 use crate::recorder::Launcher;
+use crate::runtime::RawView;
 use crate::tensor::{Adjacency, EdgeList, End, Plan};
 
 fn list_addresses(list: &EdgeList) -> EdgeListAddresses {
@@ -64,6 +65,27 @@ impl Launcher<'_, '_> {
             reporter: self.reporter(source),
         };
         self.launch(CHECK_EDGES.kernel(), blocks_for(list.len.div_ceil(EDGE_ITEMS) as u64), &params)
+    }
+
+    /// The `list`'s edges are `sorted` by target.
+    pub(crate) fn gcn_weights(
+        &mut self,
+        kind: NumberKind,
+        list: &EdgeList,
+        sorted: &Adjacency,
+        out: &RawView,
+    ) -> Result<()> {
+        if list.len == 0 {
+            return self.repeat_error(Some(&sorted.plan()));
+        }
+        let params = GcnWeightsParams {
+            list: list_addresses(list),
+            len: list.len as u64,
+            degrees: sorted.sizes().address.bits(),
+            out: out.address.bits(),
+            reporter: self.reporter(&IndexMap::of_plan(sorted.plan())),
+        };
+        self.launch(GCN_WEIGHTS.of(kind), blocks_for(list.len.div_ceil(EDGE_ITEMS) as u64), &params)
     }
 
     /// `plan` is that of the choices.

@@ -131,6 +131,16 @@ impl EdgePlan {
         })
     }
 
+    /// For each edge, the weight that a graph convolution gives it: `1 / sqrt(d[source] *
+    /// d[target])`, where `d` counts the edges into a node. It is 0 where that product is, and for
+    /// a skipped edge. There must be as many sources as targets.
+    pub fn gcn_weights<T: Float<Accumulator = T>>(&self, stream: &Stream) -> Result<Tensor<T>> {
+        call(&"gcn_weights", |operator| {
+            let edges = self.edges(Transform::none())?;
+            GcnWeights { kind: kind_of::<T>(), edges }.allocate(stream, operator)
+        })
+    }
+
     /// The number of edges.
     pub fn len(&self) -> usize {
         self.graph.len

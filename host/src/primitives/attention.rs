@@ -29,14 +29,6 @@ impl<'r> Attention<'r> {
         &self.inputs[if self.scoring == Scoring::Gatv2 { 0 } else { 2 }]
     }
 
-    fn ends(&self) -> Result<[End<'r>; 2]> {
-        Ok(self
-            .edges
-            .ends()
-            .ok_or_else(|| error!(Argument, "the edges must be a graph's"))?
-            .map(|end| *end))
-    }
-
     /// The layout of the normalizers.
     pub(crate) fn second_result(&self) -> Result<Layout> {
         self.result()?.resized(2, 2)?.retyped(self.kind.accumulator().bytes())
@@ -114,7 +106,7 @@ impl<'r> Attention<'r> {
         recorder: &mut Recorder<'r>,
         outputs: impl IntoIterator<Item = RawView<'r>>,
     ) -> Result<()> {
-        let sorted = recorder.adjacency(&self.ends()?[1])?;
+        let sorted = recorder.adjacency(&self.edges.graph_ends()?[1])?;
         recorder.repeat_error(sorted.plan())?;
         outputs.into_iter().try_for_each(|view| recorder.fill(view, 0))
     }
@@ -185,7 +177,7 @@ impl Operation for Attention<'_> {
         if self.is_empty() {
             return self.zeros(recorder, [out, self.normalizers]);
         }
-        let mut pass = self.pass(recorder, Pass::Forward, &self.ends()?[1])?;
+        let mut pass = self.pass(recorder, Pass::Forward, &self.edges.graph_ends()?[1])?;
         let (result, normalizers) = (
             recorder.staged_output(out, pass.width)?,
             recorder.staged_output(self.normalizers, 2)?,
@@ -236,7 +228,7 @@ impl Operation for AttentionGradient<'_> {
             recorder.clear(view);
         }
 
-        let [source, target] = forward.ends()?;
+        let [source, target] = edges.graph_ends()?;
         let mut pass = forward.pass(recorder, Pass::BySource, &source)?;
         let (width, edge_terms) = (pass.width, recorder.temporary(per_edge));
         let own_rows = Map::Identity(target.rows);

@@ -6,8 +6,8 @@ use super::operation::Operation;
 use crate::cpu;
 use crate::error::{Result, ensure, error};
 use crate::problem::{
-    Expand, Factors, Fold, Gather, IndexMap, ListEdges, Map, Needs, Permute, Reduce, Route,
-    SortEdges,
+    Expand, Factors, Fold, Gather, GcnWeights, IndexMap, ListEdges, Map, Needs, Permute, Reduce,
+    Route, SortEdges,
 };
 use crate::recorder::{Launcher, Recorder};
 use crate::runtime::{Layout, RawView};
@@ -134,6 +134,39 @@ impl Operation for SortEdges<'_> {
     }
 }
 
+impl Operation for GcnWeights<'_> {
+    fn result(&self) -> Result<Layout> {
+        let (Self { kind, edges }, fits) = (self, self.kind == self.kind.accumulator());
+        let (sources, targets) = (edges.source.rows(), edges.target.rows());
+        ensure!(fits && kind.is_float(), Argument, "the weights must be f32 or f64");
+        ensure!(
+            sources == targets,
+            Shape,
+            "both ends must be among the same nodes, but there are {sources} sources and {targets} targets"
+        );
+        Layout::list(edges.source.len(), kind.bytes())
+    }
+
+    fn record<'r>(&self, recorder: &mut Recorder<'r>, out: RawView<'r>) -> Result<()>
+    where
+        Self: 'r,
+    {
+        out.require_like(&self.result()?)?;
+        out.layout.require_contiguous()?;
+        let [_, target] = self.edges.graph_ends()?;
+        let (kind, list, sorted) = (self.kind, target.list, recorder.adjacency(&target)?);
+        recorder.read(&list.memory);
+        recorder.write(&out);
+        // SAFETY: all is checked and declared above, and the edges are sorted.
+        unsafe {
+            recorder.dispatch(
+                |gpu| gpu.gcn_weights(kind, &list, &sorted, &out),
+                move || cpu::gcn_weights(kind, &list, &sorted, &out),
+            )
+        }
+    }
+}
+
 impl Operation for Route<'_> {
     fn result(&self) -> Result<Layout> {
         let is_whole = self.choice.len().is_multiple_of(self.tokens);
@@ -181,8 +214,7 @@ impl Operation for Permute<'_> {
         Self: 'r,
     {
         out.require_like(&self.result()?)?;
-        let [_, target] =
-            self.edges.ends().ok_or_else(|| error!(Argument, "the edges must be a graph's"))?;
+        let [_, target] = self.edges.graph_ends()?;
         // Sliced columns keep the table in L2, where a gather would read it once for each choice.
         let kinds = [NumberKind::F16, NumberKind::F32, NumberKind::F64];
         if let Some(kind) =
@@ -193,7 +225,7 @@ impl Operation for Permute<'_> {
                 return sum.record(recorder, out);
             }
         }
-        let sorted = recorder.adjacency(target)?;
+        let sorted = recorder.adjacency(&target)?;
         recorder.repeat_error(sorted.plan())?;
         let neighbours = Indices::bare(sorted.neighbours(), IndexKind::U32);
         Gather::new(self.table, self.dim as isize, neighbours, Bounds::Fill)?.record(recorder, out)

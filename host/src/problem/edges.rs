@@ -12,7 +12,7 @@ use gatherix_kernels::params::{NumberKind, TransformKind};
 
 use super::index_map::IndexMap;
 use super::offsets::Offsets;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::runtime::{Device, RawView};
 use crate::tensor::{Bounds, End};
 
@@ -109,7 +109,7 @@ impl<'a> Edges<'a> {
                 offsets.must_cover = true;
             }
             (Map::End(from), Map::End(to)) if from.is_target != to.is_target => {}
-            _ => return Err(crate::error::error!(Argument, "these maps cannot be combined")),
+            _ => return Err(error!(Argument, "these maps cannot be combined")),
         }
         Ok(Self { source, target, transform: Transform::none() })
     }
@@ -125,6 +125,12 @@ impl<'a> Edges<'a> {
             return None;
         };
         Some([source, target])
+    }
+
+    /// The same, for a call that takes no other edges.
+    pub(crate) fn graph_ends(&self) -> Result<[End<'a>; 2]> {
+        let ends = self.ends().map(|ends| ends.map(|end| *end));
+        ends.ok_or_else(|| error!(Argument, "the edges must be a graph's"))
     }
 
     pub(crate) fn memory(&self) -> impl Iterator<Item = &RawView<'a>> {

@@ -1,5 +1,7 @@
 //! The building of a graph's plan.
 
+use gatherix_kernels::params::NumberKind;
+
 use super::edges::{Edges, Map};
 use super::index_map::IndexMap;
 use crate::runtime::RawView;
@@ -19,6 +21,14 @@ pub struct ListEdges<'a> {
 /// A list's edges, sorted by this end.
 #[derive(Clone, Copy)]
 pub struct SortEdges<'a>(pub End<'a>);
+
+/// For each edge, one over the root of the product of its ends' degrees. A node's degree counts
+/// the edges whose target it is.
+#[derive(Clone, Copy)]
+pub struct GcnWeights<'a> {
+    pub kind: NumberKind,
+    pub edges: Edges<'a>,
+}
 
 /// The edge list from each choice's place, once they are grouped by expert, to its token.
 #[derive(Clone, Copy)]

@@ -20,7 +20,7 @@ mod tables;
 pub use attention::{Attention, AttentionGradient, Scoring};
 pub use edges::{Edges, Factors, Map, Transform};
 pub use gather::{Gather, ScaledGather, Sddmm};
-pub use graph::{ListEdges, Permute, Route, SortEdges};
+pub use graph::{GcnWeights, ListEdges, Permute, Route, SortEdges};
 pub use index_map::IndexMap;
 pub use locate::{Coordinate, Locate};
 pub use offsets::Offsets;

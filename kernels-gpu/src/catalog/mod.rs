@@ -67,6 +67,7 @@ catalog! {
     check_edges<(), CheckEdgesParams> => sort::check_edges;
     route<(), RouteParams> => sort::route;
     schedule<(), ScheduleParams>, shared = SCHEDULE_SHARED_BYTES => sort::schedule;
+    gcn_weights<NumberKind, GcnWeightsParams> for full_floats => sort::gcn_weights::<T>;
 
     locate<(), LocateParams>, resident = 5 => crate::locate::locate;
     clear_if_bad<(), Located> => crate::locate::clear_if_bad;

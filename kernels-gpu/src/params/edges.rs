@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{ColumnAxis, Divisor, IndexList, List, PlanAddresses, ReduceParams, Reporter};
 
-/// Edges that each thread of `check_edges` and `schedule` takes.
+/// Edges that each thread of `check_edges`, `gcn_weights` and `schedule` takes.
 pub const EDGE_ITEMS: usize = 4;
 
 /// Vectors that each thread of `wide_rows` takes.
@@ -61,6 +61,22 @@ pub struct RouteParams {
     pub list: EdgeListAddresses,
     /// An `i64` for each expert, and one more: where its places start.
     pub offsets: u64,
+}
+
+/// Parameters of `gcn_weights`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct GcnWeightsParams {
+    /// Both its ends are among the same nodes.
+    pub list: EdgeListAddresses,
+    /// Its number of edges, which is not 0.
+    pub len: u64,
+    /// A `u32` for each node.
+    pub degrees: u64,
+    /// What is written: a number for each edge.
+    pub out: u64,
+    /// Where the list's bad end goes.
+    pub reporter: Reporter,
 }
 
 /// What the kernels that walk sorted edges read, beside the plan.

@@ -62,12 +62,12 @@ pub(crate) unsafe fn sum_short<T: Number, W: Word>(params: Params<ShortSumParams
         let column = operands.column(&params, vector.min(operands.vectors.value - 1));
         // Whichever warp sums this row will find it in L2.
         arch::prefetch(column.source(entry.min(index.len - 1)));
+        let found = index.keys(share);
         unrolled!(step in DIRECT_ITEMS => {
             let place = thread + step as u32 * BLOCK_THREADS;
-            let key = if u64::from(place) < index.len { index.check_bounds(share[step]).key() } else { NO_ROW };
-            keys.set(padded(place), key);
+            keys.set(padded(place), if u64::from(place) < index.len { found.keys[step] } else { NO_ROW });
         });
-        if arch::barrier_or(index.is_any_bad(share)) {
+        if arch::barrier_or(found.any_bad) {
             return params.reporter.report_first_bad(1, |_| Lookup::direct(*index));
         }
         let key = if entry < index.len { keys.get(padded(entry as u32)) } else { NO_ROW };

@@ -1,13 +1,23 @@
-//! Makes an edge list: of two indices, or of the plan of some tokens' choices.
+//! Makes an edge list, of two indices or of the plan of some tokens' choices, and weighs one.
 
 use crate::arch::{self, Params, Shared, Word};
 use crate::block::offset;
 use crate::lookup::Named;
+use crate::number::Float;
 use crate::params::{
-    BLOCK_THREADS, CheckEdgesParams, EDGE_ITEMS, EdgeListAddresses, ListName, NO_ROW, RouteParams,
+    BLOCK_THREADS, CheckEdgesParams, EDGE_ITEMS, EdgeListAddresses, GcnWeightsParams, ListName,
+    NO_ROW, RouteParams,
 };
+use crate::reduce::State;
 use crate::report::copy_status;
 use crate::unroll::unrolled;
+
+/// The edge that this thread takes in `step`, where blocks take their `tile`s of a list.
+#[inline(always)]
+pub(super) fn own_edge(tile: u32, step: usize) -> u64 {
+    let row = u64::from(tile) * EDGE_ITEMS as u64 + step as u64;
+    row * u64::from(BLOCK_THREADS) + u64::from(arch::thread_id())
+}
 
 impl EdgeListAddresses {
     /// Skips the edge unless both ends are rows.
@@ -32,10 +42,7 @@ impl EdgeListAddresses {
 #[inline(always)]
 pub(crate) unsafe fn check_edges(params: Params<CheckEdgesParams>, _: Shared) {
     let CheckEdgesParams { source, target, loops, list, reporter } = &*params;
-    let block = u64::from(arch::block_id()) * EDGE_ITEMS as u64;
-    let edge = |step: usize| {
-        (block + step as u64) * u64::from(BLOCK_THREADS) + u64::from(arch::thread_id())
-    };
+    let edge = |step| own_edge(arch::block_id(), step);
     let mut bad = false;
     // SAFETY: positions are clamped to the lists, and every thread reaches the status.
     unsafe {
@@ -89,5 +96,38 @@ pub(crate) unsafe fn route(params: Params<RouteParams>, _: Shared) {
             let [start] = plan.group_starts(if is_good { *len } else { 0 }, [own as u32]);
             u64::from(start).store(offset(*offsets, own, 8));
         }
+    }
+}
+
+/// # Safety
+///
+/// See the documentation of [`super`].
+#[inline(always)]
+pub(crate) unsafe fn gcn_weights<S: Float>(params: Params<GcnWeightsParams>, _: Shared) {
+    let GcnWeightsParams { list, len, degrees, out, reporter } = &*params;
+    let edge = |step| own_edge(arch::block_id(), step);
+    let (mut ends, mut products) = ([[0; 2]; EDGE_ITEMS], [0; EDGE_ITEMS]);
+    // SAFETY: edges are clamped to the list, in which an edge has two nodes or none.
+    unsafe {
+        unrolled!(step in EDGE_ITEMS => {
+            let key = |keys| u32::load(offset(keys, edge(step).min(len - 1), 4));
+            ends[step] = [key(list.sources), key(list.targets)];
+        });
+        let is_good = reporter.check_status(list.status);
+        let degree = |node: u32| u64::from(u32::load(offset(*degrees, node.into(), 4)));
+        unrolled!(step in EDGE_ITEMS => {
+            if is_good && ends[step][0] != NO_ROW {
+                products[step] = degree(ends[step][0]) * degree(ends[step][1]);
+            }
+        });
+        unrolled!(step in EDGE_ITEMS => {
+            let weight = match products[step] {
+                0 => S::ZERO,
+                product => S::ONE.div(S::of(product as f64).sqrt()),
+            };
+            if edge(step) < *len {
+                State::store(weight, offset(*out, edge(step), <S as State>::BYTES.into()));
+            }
+        });
     }
 }

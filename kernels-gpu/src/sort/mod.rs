@@ -9,6 +9,7 @@
 //! | [`expand`] | the plan of a list of offsets, with no sort |
 //! | [`check_edges`], [`route`] | the two lists of keys of a graph's edges |
 //! | [`schedule`] | the neighbours and the leaves of those edges, once they are sorted |
+//! | [`gcn_weights`] | a weight for each of them, from the degrees of its ends |
 //!
 //! Each kernel is unsafe in the same way: its parameters must describe memory that is valid for the
 //! whole launch, and it must be launched with the host's launch configuration.
@@ -27,7 +28,7 @@ mod schedule;
 
 pub(crate) use block::{block, runs};
 pub(crate) use count::{COUNT_SHARED_BYTES, count};
-pub(crate) use edges::{check_edges, route};
+pub(crate) use edges::{check_edges, gcn_weights, route};
 pub(crate) use expand::{EXPAND_SHARED_BYTES, expand, for_each_entry};
 pub(crate) use pairs::Pair;
 pub(crate) use pass::pass;

@@ -11,6 +11,7 @@
 
 use core::ops::Range;
 
+use super::edges::own_edge;
 use crate::arch::{self, Params, Quad, Shared, Word};
 use crate::block::offset;
 use crate::params::{
@@ -142,10 +143,7 @@ pub(crate) unsafe fn schedule(params: Params<ScheduleParams>, shared: Shared) {
 /// The parameters must be valid, and the tile have an edge.
 #[inline(always)]
 unsafe fn copy_neighbours(params: &ScheduleParams, is_good: bool, tile: u32) {
-    let first = u64::from(tile) * EDGE_ITEMS as u64;
-    let edge = |step: usize| {
-        (first + step as u64) * u64::from(BLOCK_THREADS) + u64::from(arch::thread_id())
-    };
+    let edge = |step| own_edge(tile, step);
     let (mut words, len) = ([0; EDGE_ITEMS], u64::from(params.len));
     // SAFETY: edges are clamped to the plan, whose positions are those of the keys.
     unsafe {

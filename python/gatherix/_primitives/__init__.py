@@ -4,7 +4,7 @@ from .attention import Attention
 from .base import Primitive, is_eager
 from .cat import GatherCat
 from .extreme import Extreme
-from .graph import ListEdges, Permute, Route, SortEdges
+from .graph import GcnWeights, ListEdges, Permute, Route, SortEdges
 from .join import Join
 from .library import register
 from .linear import Gather, Reduce, Sddmm
@@ -23,6 +23,7 @@ __all__ = [
     "Extreme",
     "Gather",
     "GatherCat",
+    "GcnWeights",
     "Join",
     "ListEdges",
     "Locate",

@@ -70,6 +70,20 @@ class SortEdges(_Building):
         _native.sort_edges(out, self.end)
 
 
+@register("gcn_weights")
+@dataclass
+class GcnWeights(Primitive):
+    sources: Map
+    targets: Map
+    dtype: torch.dtype
+
+    def allocate(self) -> Sequence[Tensor]:
+        return [self.targets.entries.new_empty(self.targets.edges, dtype=self.dtype)]
+
+    def run(self, out: Tensor) -> None:
+        _native.gcn_weights(out, (self.sources, self.targets))
+
+
 @register("route")
 @dataclass
 class Route(_Building):

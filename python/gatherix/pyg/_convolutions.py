@@ -85,21 +85,18 @@ def _normalized(
         weights = graph.values
         if weights is None:
             weights = x.new_ones(edges.nnz())
-    dtype = x.dtype if weights is None or not weights.is_floating_point() else weights.dtype
-    if weights is not None:
-        weights = weights.flatten().to(accumulator(dtype))
-        if with_loops:
-            weights = torch.cat([weights, _loop_weights(edges, graph, weights, fill)])
+    if weights is None:
+        return Cached(graph.plan, graph.plan.gcn_weights(accumulator(x.dtype)), x.dtype)
+    dtype = weights.dtype if weights.is_floating_point() else x.dtype
+    weights = weights.flatten().to(accumulator(dtype))
+    if with_loops:
+        weights = torch.cat([weights, _loop_weights(edges, graph, weights, fill)])
     ones = torch.ones(nodes, 1, dtype=accumulator(dtype), device=x.device)
     ends = ends_of(graph.plan, weights)
     degrees = Reduce("accelerate", ones, 0, *ends, weights=weights)()
-    if weights is None and with_loops:
-        scales = degrees.rsqrt()
-    else:
-        is_lone = degrees == 0
-        scales = degrees.masked_fill(is_lone, 1).rsqrt().masked_fill(is_lone, 0)
-    factors = Sddmm("accelerate", scales, scales, 0, *ends, 1)()
-    return Cached(graph.plan, factors if weights is None else factors * weights, dtype)
+    is_lone = degrees == 0
+    scales = degrees.masked_fill(is_lone, 1).rsqrt().masked_fill(is_lone, 0)
+    return Cached(graph.plan, Sddmm("accelerate", scales, scales, 0, *ends, 1)() * weights, dtype)
 
 
 def _weighted(

@@ -123,7 +123,9 @@ class Graph:
             return Graph(plan.flip() if is_reversed(layer) else plan)
         first, second, values = ends_and_values(edges)
         call = (second, first, size[::-1]) if is_reversed(layer) else (first, second, size)
-        return Graph(looped(*call) if with_loops else EdgePlan(*call), values, (first, second))
+        plan = looped(*call) if with_loops else EdgePlan(*call)
+        plan._defers_sort = True
+        return Graph(plan, values, (first, second))
 
 
 def compacted(plan: EdgePlan, values: Any, is_flipped: bool) -> tuple[Tensor, Any]:
