@@ -16,6 +16,12 @@ pub(crate) fn offset(base: u64, steps: u64, stride: i64) -> u64 {
     base.wrapping_add(steps.wrapping_mul(stride as u64))
 }
 
+/// This thread's `item` in a list, of which its block takes this `tile`: `ITEMS` for each thread.
+#[inline(always)]
+pub(crate) fn own_item<const ITEMS: usize>(tile: u64, item: usize) -> u64 {
+    (tile * ITEMS as u64 + item as u64) * u64::from(BLOCK_THREADS) + u64::from(arch::thread_id())
+}
+
 impl OutList {
     /// # Safety
     ///

@@ -5,11 +5,11 @@
 //! nothing. A thread takes a few consecutive edges, whose group's row is mostly the same one.
 
 use crate::arch::{self, Accumulator, Params, Shared, Word};
-use crate::block::offset;
+use crate::block::{offset, own_item};
 use crate::number::{Number, Sum, pairwise};
 use crate::params::{
-    BLOCK_THREADS, IndexKind, NO_ROW, Operands, OutList, SDDMM_CHAINS, SddmmParams, TransformKind,
-    UNSORT_ITEMS, UnsortParams,
+    IndexKind, NO_ROW, Operands, OutList, SDDMM_CHAINS, SddmmParams, TransformKind, UNSORT_ITEMS,
+    UnsortParams,
 };
 use crate::reduce::State;
 use crate::sort::Pair;
@@ -198,10 +198,7 @@ impl<const ITEMS: usize> Edges<ITEMS> {
 #[inline(always)]
 pub(crate) unsafe fn unsort<W: Word>(params: Params<UnsortParams>, _: Shared) {
     let (band, tile) = params.blocks.div_rem(arch::block_id().into());
-    let edge = |item: usize| {
-        (tile * UNSORT_ITEMS as u64 + item as u64) * u64::from(BLOCK_THREADS)
-            + u64::from(arch::thread_id())
-    };
+    let edge = |item| own_item::<UNSORT_ITEMS>(tile, item);
     let (mut positions, mut words) = ([0; UNSORT_ITEMS], [W::zeroed(); UNSORT_ITEMS]);
     // SAFETY: edges are clamped to the lists, and their positions are those of the target.
     unsafe {

@@ -1,23 +1,16 @@
 //! Makes an edge list, of two indices or of the plan of some tokens' choices, and weighs one.
 
 use crate::arch::{self, Params, Shared, Word};
-use crate::block::offset;
+use crate::block::{offset, own_item};
 use crate::lookup::Named;
 use crate::number::Float;
 use crate::params::{
-    BLOCK_THREADS, CheckEdgesParams, EDGE_ITEMS, EdgeListAddresses, GcnWeightsParams, ListName,
-    NO_ROW, RouteParams,
+    CheckEdgesParams, EDGE_ITEMS, EdgeListAddresses, GcnWeightsParams, ListName, NO_ROW,
+    RouteParams,
 };
 use crate::reduce::State;
 use crate::report::copy_status;
 use crate::unroll::unrolled;
-
-/// The edge that this thread takes in `step`, where blocks take their `tile`s of a list.
-#[inline(always)]
-pub(super) fn own_edge(tile: u32, step: usize) -> u64 {
-    let row = u64::from(tile) * EDGE_ITEMS as u64 + step as u64;
-    row * u64::from(BLOCK_THREADS) + u64::from(arch::thread_id())
-}
 
 impl EdgeListAddresses {
     /// Skips the edge unless both ends are rows.
@@ -42,7 +35,7 @@ impl EdgeListAddresses {
 #[inline(always)]
 pub(crate) unsafe fn check_edges(params: Params<CheckEdgesParams>, _: Shared) {
     let CheckEdgesParams { source, target, loops, list, reporter } = &*params;
-    let edge = |step| own_edge(arch::block_id(), step);
+    let edge = |step| own_item::<EDGE_ITEMS>(arch::block_id().into(), step);
     let mut bad = false;
     // SAFETY: positions are clamped to the lists, and every thread reaches the status.
     unsafe {
@@ -105,7 +98,7 @@ pub(crate) unsafe fn route(params: Params<RouteParams>, _: Shared) {
 #[inline(always)]
 pub(crate) unsafe fn gcn_weights<S: Float>(params: Params<GcnWeightsParams>, _: Shared) {
     let GcnWeightsParams { list, len, degrees, out, reporter } = &*params;
-    let edge = |step| own_edge(arch::block_id(), step);
+    let edge = |step| own_item::<EDGE_ITEMS>(arch::block_id().into(), step);
     let (mut ends, mut products) = ([[0; 2]; EDGE_ITEMS], [0; EDGE_ITEMS]);
     // SAFETY: edges are clamped to the list, in which an edge has two nodes or none.
     unsafe {

@@ -11,9 +11,8 @@
 
 use core::ops::Range;
 
-use super::edges::own_edge;
 use crate::arch::{self, Params, Quad, Shared, Word};
-use crate::block::offset;
+use crate::block::{offset, own_item};
 use crate::params::{
     BLOCK_THREADS, EDGE_ITEMS, LEAF, NO_ROW, PlanAddresses, Schedule, ScheduleParams, Slicing,
     WINDOW_LEAVES,
@@ -143,7 +142,7 @@ pub(crate) unsafe fn schedule(params: Params<ScheduleParams>, shared: Shared) {
 /// The parameters must be valid, and the tile have an edge.
 #[inline(always)]
 unsafe fn copy_neighbours(params: &ScheduleParams, is_good: bool, tile: u32) {
-    let edge = |step| own_edge(tile, step);
+    let edge = |step| own_item::<EDGE_ITEMS>(tile.into(), step);
     let (mut words, len) = ([0; EDGE_ITEMS], u64::from(params.len));
     // SAFETY: edges are clamped to the plan, whose positions are those of the keys.
     unsafe {
