@@ -47,8 +47,8 @@ class EdgePlan:
 
     __module__ = "gatherix"
 
-    #: Whether the first gradient is to sort by source within its own call. For a plan that is
-    #: likely to have no other, that spares the host a call, and holds no memory until then.
+    #: Whether a gradient is to sort by source within its own call. For a plan's last use, that
+    #: spares the host a call, and holds no memory until then.
     _defers_sort = False
 
     def __init__(
@@ -100,9 +100,7 @@ class EdgePlan:
         """The maps to the sources and to the targets. A gradient needs the sort by source."""
         edges, policy, flipped = self._list, self._policy, self._is_flipped
         (sources, targets), by_source = self.size, self._sorts[int(flipped)]
-        if with_gradient and self._defers_sort:
-            self._defers_sort = False
-        elif with_gradient and by_source is None:
+        if with_gradient and by_source is None and not self._defers_sort:
             end = Map(edges, sources, kind_of_end(policy, flipped), None, self._sources)
             (by_source,) = SortEdges(end).build()
             if _can_keep(by_source):

@@ -205,9 +205,86 @@ class Stack(torch.nn.ModuleList):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_pygs_layers(name, rand, edges):
+def test_pygs_own_code(name, rand, edges, monkeypatch):
+    monkeypatch.setattr("gatherix.pyg._known._DIGESTS", {})
     model = Stack(LAYERS[name]).to(edges.device, torch.float64)
-    assert "reduce" in check(model, rand(NODES, WIDTH), edges, fullgraph=True)
+    calls = check(model, rand(NODES, WIDTH), edges, fullgraph=True)
+    assert "reduce" in calls and not {"gcn_weights", "attention"} & {*calls}
+
+
+def test_known_layers_are_fused_in_one_graph_and_stay_as_they_are(rand, edges):
+    layers = [*LAYERS["gcn"][:2], nn.APPNP(2, 0.2), *LAYERS["plain"][:3], *LAYERS["attention"]]
+    model, counter = Stack(layers).to(edges.device, torch.float64), torch._dynamo.utils.counters
+    counter.clear()
+    calls = check(model, rand(NODES, WIDTH), edges)
+    assert calls.count("attention") == 3 and "gcn_weights" in calls
+    assert counter["stats"]["unique_graphs"] == 1 and not counter["graph_break"]
+    assert set(gx.pyg.report(model).values()) == {"it was not accelerated"}
+
+
+class Doubled(nn.GCNConv):
+    def forward(self, x, edges):
+        return 2 * super().forward(x, edge_index=edges)
+
+
+class Squared(nn.GCNConv):
+    def message(self, x_j):
+        return x_j.square()
+
+
+def hooked(register, hook):
+    layer = nn.GCNConv(WIDTH, WIDTH)
+    getattr(layer, register)(hook)
+    return layer
+
+
+GCNS = {
+    "plain": (True, lambda: nn.GCNConv(WIDTH, WIDTH)),
+    "own forward": (True, lambda: Doubled(WIDTH, WIDTH)),
+    "outer hook": (True, lambda: hooked("register_forward_hook", lambda _, args, out: -out)),
+    "inner hook": (False, lambda: hooked("register_message_forward_hook", lambda *_: None)),
+    "own message": (False, lambda: Squared(WIDTH, WIDTH)),
+    "cached": (False, lambda: nn.GCNConv(WIDTH, WIDTH, cached=True)),
+    "other fold": (False, lambda: nn.GCNConv(WIDTH, WIDTH, aggr="std")),
+}
+
+
+def traces_fused(model, x, edges, monkeypatch, **options):
+    """Whether Dynamo's graphs have the fused GCN. They run as they are, which spares Inductor."""
+    targets = []
+
+    def watched(graph, *_, **__):
+        targets.extend(str(it.target) for it in graph.graph.nodes)
+        return graph.forward
+
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", watched)
+    found = outcome(torch.compile(model.to(x), **options), x, edges)
+    torch.testing.assert_close(found, outcome(model, x, edges))
+    assert targets
+    return any("gcn_weights" in it for it in targets)
+
+
+@pytest.mark.parametrize("name", GCNS)
+def test_only_what_keeps_its_meaning_is_fused(name, rand, edges, monkeypatch):
+    is_fused, make = GCNS[name]
+    args = Stack([make()]), rand(NODES, WIDTH), edges, monkeypatch
+    assert traces_fused(*args, backend="gatherix") == is_fused
+
+
+def test_a_plain_compile_fuses_only_under_a_patch_of_its_device(rand, edges, device, monkeypatch):
+    args = Stack([nn.GCNConv(WIDTH, WIDTH)]), rand(NODES, WIDTH), edges, monkeypatch
+    assert traces_fused(*args, backend="gatherix") and not traces_fused(*args)
+    with gx.patch_torch(["cuda" if device == "cpu" else "cpu"]):
+        assert not traces_fused(*args)
+    with gx.patch_torch([device]):
+        assert traces_fused(*args)
+
+
+def test_a_later_change_to_a_fused_layer_counts(rand, edges, monkeypatch):
+    args = Stack([nn.GCNConv(WIDTH, WIDTH)]), rand(NODES, WIDTH), edges, monkeypatch
+    assert traces_fused(*args, backend="gatherix")
+    args[0][0].message = lambda x_j, edge_weight: -x_j
+    assert not traces_fused(*args, backend="gatherix")
 
 
 def test_a_mixture_of_experts(rand):

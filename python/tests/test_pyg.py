@@ -15,6 +15,8 @@ from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 import gatherix
+from gatherix._primitives import OFFSETS, Reduce, SortEdges
+from gatherix._primitives.attention import AttentionGradient
 from gatherix.pyg import accelerate, report
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*([Ss]parse|torch-scatter|torch.jit)")
@@ -320,6 +322,25 @@ def test_heterogeneous_models(rand, edges):
     for fast in (early, accelerate(copy.deepcopy(theirs))):
         torch.testing.assert_close(fast(x, graph), theirs(x, graph))
         assert list(report(fast).values()) == ["fused"] * 4
+
+
+@pytest.mark.parametrize("name", ["gcn", "gcn-cached", "sg", "appnp", "lg", "gat", "gatv2"])
+def test_a_layer_sorts_by_source_once(name, rand, edges, monkeypatch):
+    sorts = []
+
+    def watch(primitive, end):
+        def run(call, *results, run=primitive.run):
+            sorts.append(getattr(call, end).kind > OFFSETS and getattr(call, end).plan is None)
+            run(call, *results)
+
+        monkeypatch.setattr(primitive, "run", run)
+
+    for it in ((SortEdges, "end"), (Reduce, "targets"), (AttentionGradient, "sources")):
+        watch(*it)
+    options = {"return_attention_weights": True} if "gat" in name else {"edge_weight": rand(EDGES)}
+    fast = accelerate(LAYERS[name]().to(edges.device, torch.float64))
+    outcome(fast, (rand(NODES, WIDTH), edges), options)
+    assert sum(sorts) == 1
 
 
 def two_layers(name):

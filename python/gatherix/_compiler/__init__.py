@@ -3,6 +3,6 @@
 Importing this does not import Inductor.
 """
 
-from .hooks import backend, cover
+from .hooks import cover
 
-__all__ = ["backend", "cover"]
+__all__ = ["cover"]

@@ -1,17 +1,20 @@
-"""The two ways in: the backend, and plain `torch.compile` under a patch."""
+"""The hooks in Dynamo and Inductor, for the backend and for plain compiles under a patch."""
 
 import copy
-from collections.abc import Sequence
+import functools
+import sys
 from typing import Any
 
 import torch
 from torch._dynamo.convert_frame import output_codes
+from torch._dynamo.variables import ConstantVariable, UserFunctionVariable
+from torch.torch_version import TorchVersion
 
-_EVERY_DEVICE = frozenset({"cpu", "cuda"})
+EVERY_DEVICE = frozenset({"cpu", "cuda"})
 _HOOK = "joint_custom_pre_pass"
 
 
-def _with_pass(options: dict[str, Any], devices: frozenset[str]) -> dict[str, Any]:
+def with_pass(options: dict[str, Any], devices: frozenset[str]) -> dict[str, Any]:
     """Inductor's options, with our pass after any that the user has."""
     from torch._inductor import config
 
@@ -33,32 +36,43 @@ def _with_pass(options: dict[str, Any], devices: frozenset[str]) -> dict[str, An
     return defaults | options | {_HOOK: Pass(devices, options.get(_HOOK, getattr(config, _HOOK)))}
 
 
-class _Backend:
-    """What the entry point names."""
+@functools.cache
+def fuse_layers() -> None:
+    """Has Dynamo trace the fused form of PyG's layers, wherever their graph will get the pass.
 
-    __name__ = "gatherix"
+    That form has no size that depends on the data, so it neither breaks the graph nor waits.
+    """
+    inline = UserFunctionVariable.call_function
 
-    def __call__(
-        self,
-        graph: torch.fx.GraphModule,
-        inputs: Sequence[Any],
-        *,
-        mode: str | None = None,
-        options: dict[str, Any] | None = None,
-    ) -> Any:
-        from torch._inductor.compile_fx import compile_fx
+    def inline_fused(self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+        if _is_forward_of_pygs(self.fn) and (devices := _devices_of(tx.output.compiler_fn)):
+            from ..pyg._traced import attempt, fusable_base
 
-        of_mode = {} if mode is None else torch._inductor.list_mode_options(mode)
-        own = {name.replace("-", "_"): value for name, value in (options or {}).items()}
-        return compile_fx(graph, inputs, config_patches=_with_pass(of_mode | own, _EVERY_DEVICE))
+            given = [*self.self_args(), *args]
+            if given and (base := fusable_base(self.fn, given[0].python_type())):
+                constants = map(ConstantVariable.create, (base, tuple(sorted(devices))))
+                result = inline(UserFunctionVariable(attempt), tx, [*constants, *given], kwargs)
+                if not result.is_constant_none():
+                    return result
+        return inline(self, tx, args, kwargs)
 
-    def reset(self) -> None:
-        from torch._inductor.cudagraph_trees import reset_cudagraph_trees
-
-        reset_cudagraph_trees()
+    UserFunctionVariable.call_function = inline_fused  # type: ignore[method-assign]
 
 
-backend = _Backend()
+def _is_forward_of_pygs(function: Any) -> bool:
+    """Of a version that `gatherix.pyg` can import."""
+    return (
+        function.__name__ == "forward"
+        and str(function.__module__).startswith("torch_geometric.nn.conv.")
+        and TorchVersion(sys.modules["torch_geometric"].__version__) >= "2.7"
+    )
+
+
+def _devices_of(compiler: Any) -> frozenset[str]:
+    """The types of device for which that compiler of Dynamo's runs the pass."""
+    name = getattr(compiler, "_compiler_name", "")
+    return {"gatherix": EVERY_DEVICE, "inductor": _COVERAGE.now}.get(name, frozenset())
+
 
 _INDUCTOR: Any = torch._TorchCompileInductorWrapper
 _PLAIN_CALL = _INDUCTOR.__call__
@@ -70,7 +84,7 @@ class _Coverage:
     def __init__(self) -> None:
         self.now: frozenset[str] = frozenset()
         #: What all compiled code covers, as of the code object `_newest`.
-        self._of_all_code = _EVERY_DEVICE
+        self._of_all_code = EVERY_DEVICE
         self._newest: object = None
 
     def change(self, devices: frozenset[str]) -> None:
@@ -80,14 +94,15 @@ class _Coverage:
             self._of_all_code, self._newest = self._of_all_code & self.now, newest
         if not devices <= self._of_all_code:
             torch._dynamo.reset_code_caches()
-            self._of_all_code = _EVERY_DEVICE
+            self._of_all_code = EVERY_DEVICE
         self.now = devices
+        fuse_layers()
         _INDUCTOR.__call__ = _patched_call if devices else _PLAIN_CALL
 
 
 def _patched_call(self: Any, *args: Any, **kwargs: Any) -> Any:
     twin = copy.copy(self)
-    twin.config = _with_pass(self.config, _COVERAGE.now)
+    twin.config = with_pass(self.config, _COVERAGE.now)
     return _PLAIN_CALL(twin, *args, **kwargs)
 
 

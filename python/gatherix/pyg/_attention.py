@@ -28,6 +28,7 @@ from ._graph import (
     compacted,
     ends_and_values,
     fold_of,
+    for_last_use,
     is_matrix,
     is_reversed,
     require_fusable,
@@ -196,6 +197,7 @@ def gat(
         sums = _at_sources(widened(scores[0]), plan) + _at_targets(widened(scores[1]), plan)
         weights = _softmax(leaky_relu(sums if bias is None else sums + bias, slope), plan)
         weights = weights if mask is None else weights * mask
+    plan = for_last_use(plan, edge_index)
     out = gat_attention(*scores, values, plan, negative_slope=slope, bias=bias, weights=mask)
     out = _joined(layer, out, torch.promote_types(out.dtype, layer.att_src.dtype))
     return _gat_result(layer, out, residual, plan, weights)
@@ -225,6 +227,7 @@ def gatv2(
             sums = sums + _in_heads(layer, layer.lin_edge(features))
         weights = _softmax((leaky_relu(sums, slope) * layer.att).sum(-1), plan)
         weights = weights if mask is None else weights * mask
+    plan = for_last_use(plan, edge_index)
     if features is not None:
         out = spmm(source, plan, weights)
     else:
@@ -261,6 +264,7 @@ def transformer(
             rows = _in_heads(layer, layer.lin_edge(features))
             scores = scores + (_at_targets(query, plan) * rows).sum(-1)
         weights = _softmax(scores / math.sqrt(layer.out_channels), plan)
+    plan = for_last_use(plan, edge_index)
     if rows is not None:
         kept = weights if mask is None else weights * mask
         out = spmm(value, plan, kept)

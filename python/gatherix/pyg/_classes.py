@@ -49,15 +49,14 @@ def _unpickle(format: int, original: type) -> Any:
     return object.__new__(_accelerated(original))
 
 
-def _obstacle(layer: Any) -> str | None:
-    """Why the layer cannot be fused as it is now."""
-    cls = type(layer)
-    if cls._refusal is not None:
-        return str(cls._refusal)
+def obstacle(layer: Any, checked: dict[str, Any]) -> str | None:
+    """Why the layer cannot be fused as it is now, if its class has the `checked` methods."""
     if layer.explain:
         return "it is being explained"
-    for name, method in cls._checked.items():
-        if getattr(cls, name) is not method or name in layer.__dict__:
+    for name, method in checked.items():
+        # Dynamo guards a lookup on the layer itself against a later change.
+        code = getattr(getattr(layer, name), "__code__", None)
+        if code is not method.__code__ or name in layer.__dict__:
             return f"it has its own {name}"
     for name in _HOOKS:
         if getattr(layer, name):
@@ -86,20 +85,20 @@ def _subclass(cls: type, bases: tuple[type, ...], **members: Any) -> type:
 
 def _fusing(base: Any) -> type:
     fused, on_pyg = FUSED[base], base.forward
+    checked = {name: getattr(base, name) for name in BYPASSED}
 
     @functools.wraps(on_pyg)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        obstacle = _obstacle(self)
-        if obstacle is None:
+        reason = obstacle(self, checked)
+        if reason is None:
             try:
                 result = fused(self, *args, **kwargs)
-            except Unfused as refusal:
-                obstacle = refusal.args[0]
-        if obstacle != self._last_obstacle:
-            self._last_obstacle = obstacle
-        return result if obstacle is None else _on_pyg(on_pyg, self, *args, **kwargs)
+            except Unfused as unfused:
+                reason = unfused.args[0]
+        if reason != self._last_obstacle:
+            self._last_obstacle = reason
+        return result if reason is None else _on_pyg(on_pyg, self, *args, **kwargs)
 
-    checked = {name: getattr(base, name) for name in BYPASSED}
     return _subclass(base, (base,), forward=forward, _checked=checked)
 
 
@@ -111,7 +110,8 @@ def _repeating(cls: Any) -> Callable[..., Any]:
     return forward
 
 
-def _refusal(cls: type, base: type | None) -> str | None:
+def refusal(cls: type, base: type | None) -> str | None:
+    """Why no layer of `cls` is fused, where `base` is its class among those of `FUSED`."""
     if base is None:
         return f"gatherix has no fused {cls.__name__}"
     if not is_known(base):
@@ -123,13 +123,13 @@ def _refusal(cls: type, base: type | None) -> str | None:
 
 def _accelerated(cls: type) -> type:
     base = next((it for it in cls.__mro__ if it in FUSED), None)
-    return _built(cls, base, _refusal(cls, base), cls.forward)  # type: ignore[attr-defined]
+    return _built(cls, base, refusal(cls, base), cls.forward)  # type: ignore[attr-defined]
 
 
 @functools.cache
-def _built(cls: type, base: Any, refusal: str | None, forward: Any) -> type:
-    members: dict[str, Any] = {"_original": cls, "_refusal": refusal}
-    if refusal is not None:
+def _built(cls: type, base: Any, reason: str | None, forward: Any) -> type:
+    members: dict[str, Any] = {"_original": cls, "_refusal": reason}
+    if reason is not None:
         return _subclass(cls, (_Accelerated, cls), forward=_repeating(cls), **members)
     fusing: Any = _fusing(base)
     if forward is not base.forward:
@@ -150,8 +150,8 @@ def status(layer: Any) -> str | None:
         return "it was not accelerated"
     if "forward" in vars(layer):
         return "its forward was replaced"
-    if obstacle := _obstacle(layer) or layer._last_obstacle:
-        return obstacle
+    if reason := layer._refusal or obstacle(layer, layer._checked) or layer._last_obstacle:
+        return reason
     has_own_forward = "forward" in vars(type(layer))
     return (
         "it has its own forward, and only calls of PyG's are fused" if has_own_forward else "fused"

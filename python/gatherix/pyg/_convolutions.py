@@ -20,6 +20,7 @@ from ._graph import (
     Unfused,
     ends_and_values,
     fold_of,
+    for_last_use,
     is_matrix,
     require_fusable,
     require_one_reading,
@@ -126,8 +127,10 @@ def gcn(layer: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = Non
     _require_plain(layer, x, edge_index, edge_weight)
     if not x.is_floating_point():
         raise Unfused("its features were not floats")
-    edges = _cached_or_normalized(layer, x, edge_index, edge_weight, 2 if layer.improved else 1)
-    return biased(_aggregate(layer, mapped(layer.lin, x), *edges), layer.bias)
+    fill = 2 if layer.improved else 1
+    plan, weights, dtype = _cached_or_normalized(layer, x, edge_index, edge_weight, fill)
+    plan = plan if layer.cached else for_last_use(plan, edge_index)
+    return biased(_aggregate(layer, mapped(layer.lin, x), plan, weights, dtype), layer.bias)
 
 
 def sg(layer: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Any:
@@ -161,9 +164,10 @@ def lg(layer: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None
     _require_plain(layer, x, edge_index, edge_weight)
     require_rows(x)
     if not layer.normalize:
-        return _aggregate(layer, x, *_weighted(layer, x, edge_index, edge_weight))
+        plan, weights, _ = _weighted(layer, x, edge_index, edge_weight)
+        return _aggregate(layer, x, for_last_use(plan, edge_index), weights)
     edges = _normalized(layer, x, edge_index, edge_weight, with_loops=False)
-    return _aggregate(layer, x, edges.plan, edges.weights, edges.dtype)
+    return _aggregate(layer, x, for_last_use(edges.plan, edge_index), edges.weights, edges.dtype)
 
 
 def _pair(layer: Any, x: Any, edges: Any, weights: Tensor | None = None) -> tuple[Any, Any]:
@@ -182,7 +186,7 @@ def _neighbours(
     graph = Graph.of(layer, edges, sizes_of(edges, size, *nodes))
     if is_matrix(edges) and (has_weights or not isinstance(edges, SparseTensor)):
         weights = graph.values
-    return _aggregate(layer, pair[0], graph.plan, weights)
+    return _aggregate(layer, pair[0], for_last_use(graph.plan, edges), weights)
 
 
 def sage(layer: Any, x: Any, edge_index: Any, size: Any = None) -> Tensor:

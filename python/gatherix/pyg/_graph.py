@@ -123,9 +123,15 @@ class Graph:
             return Graph(plan.flip() if is_reversed(layer) else plan)
         first, second, values = ends_and_values(edges)
         call = (second, first, size[::-1]) if is_reversed(layer) else (first, second, size)
-        plan = looped(*call) if with_loops else EdgePlan(*call)
+        return Graph(looped(*call) if with_loops else EdgePlan(*call), values, (first, second))
+
+
+def for_last_use(plan: EdgePlan, edges: Any) -> EdgePlan:
+    """A plan that the layer made of `edges` is sorted within that use's gradient, if not by now."""
+    # A compiler makes one sort serve all layers.
+    if not isinstance(edges, EdgePlan) and not torch.compiler.is_compiling():
         plan._defers_sort = True
-        return Graph(plan, values, (first, second))
+    return plan
 
 
 def compacted(plan: EdgePlan, values: Any, is_flipped: bool) -> tuple[Tensor, Any]:
