@@ -21,7 +21,7 @@ mod binding {
     pub use crate::cuda::binding::*;
     pub use crate::error::Operator;
     use crate::error::{ensure, error};
-    pub use crate::primitives::Operation;
+    pub use crate::primitives::{Operation, Sequence};
     pub use crate::problem::{
         Attention, AttentionGradient, BagDots, Bags, Coordinate, Edges, Factors, FetchBags, Fold,
         Gather, GcnWeights, Hints, IndexMap, ListEdges, Locate, Map, Normalizers, Offsets, Permute,

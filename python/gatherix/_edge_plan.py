@@ -27,6 +27,7 @@ from ._primitives import (
     Map,
     Reduce,
     SortEdges,
+    count_edges,
     is_eager,
     kind_of_end,
 )
@@ -82,11 +83,20 @@ class EdgePlan:
         edges, by_target = ListEdges(
             Map(source, size[0], policy), Map(offsets, source.shape[0], OFFSETS)
         ).build()
-        return cls.__new__(cls)._hold(edges, size, [None, by_target], policy)
+        return cls._of(edges, size, [None, by_target], policy)
+
+    @classmethod
+    def _of(
+        cls, edges: Tensor, size: Sequence[int], sorts: list[Tensor | None], policy: int
+    ) -> "EdgePlan":
+        """The plan whose memory has been built."""
+        plan = cls.__new__(cls)
+        plan._hold(edges, size, sorts, policy)
+        return plan
 
     def _hold(
         self, edges: Tensor, size: Sequence[int], sorts: list[Tensor | None], policy: int
-    ) -> "EdgePlan":
+    ) -> None:
         self._list, self._policy, self._is_flipped = edges, policy, False
         # The sizes are lengths of tensors, so that tracing can follow them.
         self._sources, self._targets = (edges.new_empty_strided((it,), (0,)) for it in size)
@@ -94,7 +104,6 @@ class EdgePlan:
         #: By each of the list's ends. Flipped plans share it.
         self._sorts = sorts
         self._looped: EdgePlan | None = None
-        return self
 
     def _ends(self, with_gradient: bool = False) -> tuple[Map, Map]:
         """The maps to the sources and to the targets. A gradient needs the sort by source."""
@@ -126,7 +135,7 @@ class EdgePlan:
         return self._list.device
 
     def __len__(self) -> int:
-        return self._ends()[0].edges
+        return count_edges(self._list)
 
     def __repr__(self) -> str:
         return f"<EdgePlan: {len(self)} edges, size {self.size}, {self.bounds!r}, on {self.device}>"
@@ -213,7 +222,7 @@ def looped(source: Tensor, target: Tensor, size: tuple[int, int], policy: int = 
     """The plan that skips the given self-loops, and has one for each node after the given edges."""
     ends = Map(source, size[0], policy), Map(target, size[1], policy)
     edges, by_target = ListEdges(*ends, with_loops=True).build()
-    return EdgePlan.__new__(EdgePlan)._hold(edges, size, [None, by_target], FILL)
+    return EdgePlan._of(edges, size, [None, by_target], FILL)
 
 
 def _can_keep(memory: Tensor) -> bool:

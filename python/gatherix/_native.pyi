@@ -7,7 +7,8 @@ from ._arguments import Scalar
 from ._primitives import Map
 
 _Edges: TypeAlias = tuple[Map | None, Map]
-_Attention: TypeAlias = tuple[str, Sequence[Tensor], Tensor | None, Tensor | None, float, _Edges]
+_Graph: TypeAlias = tuple[Tensor, Tensor, int, int, bool]
+_Scores: TypeAlias = tuple[str, Sequence[Tensor], Tensor | None, Tensor | None, float]
 _Arrays: TypeAlias = Sequence[Tensor | tuple[Tensor, HostTable]]
 _Tables: TypeAlias = tuple[_Arrays, bool, int]
 _Bags: TypeAlias = tuple[Tensor, Tensor, Tensor | None]
@@ -85,12 +86,25 @@ def route(
     out: Tensor, by_token: Tensor, by_place: Tensor, offsets: Tensor, choice: Map, tokens: int
 ) -> None: ...
 def permute(name: str, out: Tensor, table: Tensor, dim: int, edges: _Edges) -> None: ...
-def attention(call: _Attention, out: Tensor, normalizers: Tensor) -> None: ...
+def attention(scores: _Scores, edges: _Edges, out: Tensor, normalizers: Tensor) -> None: ...
 def attention_gradient(
-    call: _Attention,
+    scores: _Scores,
+    edges: _Edges,
     saved: Sequence[Tensor],
     of_inputs: Sequence[Tensor],
     of_edges: Sequence[Tensor | None],
+) -> None: ...
+def layer_sum(
+    out: Tensor, x: Tensor, edge_index: Tensor, graph: _Graph, weights: Tensor | None, is_mean: bool
+) -> None: ...
+def layer_sum_gradient(
+    out: Tensor, grad: Tensor, graph: _Graph, weights: Tensor | None, is_mean: bool
+) -> None: ...
+def layer_attention(
+    scores: _Scores, edge_index: Tensor, graph: _Graph, out: Tensor, normalizers: Tensor
+) -> None: ...
+def layer_attention_gradient(
+    scores: _Scores, graph: _Graph, saved: Sequence[Tensor], of_inputs: Sequence[Tensor]
 ) -> None: ...
 def pool_bags(out: Tensor, tables: _Tables, bags: _Bags) -> None: ...
 def bag_dots(out: Tensor, tables: _Tables, bags: _Bags, grad: Tensor) -> None: ...

@@ -35,9 +35,7 @@ class Routing:
         choices = Map(choice.reshape(-1), count_of("experts", experts), policy_of(bounds))
         edges, by_token, by_place, self.offsets = Route(choices, choice.shape[0]).build()
         size, self._shape = (choices.edges, choice.shape[0]), choice.shape
-        self._edges = EdgePlan.__new__(EdgePlan)._hold(
-            edges, size, [by_place, by_token], choices.kind
-        )
+        self._edges = EdgePlan._of(edges, size, [by_place, by_token], choices.kind)
 
     def permute(self, x: Tensor) -> Tensor:
         """For each place its token's row of `x`, of any type; zeros for a dropped choice."""

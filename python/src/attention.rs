@@ -8,24 +8,23 @@ use crate::edges::Edges;
 use crate::fault::{Result, raise};
 use crate::operand::Operand;
 
-/// The operator's name, its three inputs, the bias, the weights, the slope or scale, and the edges.
+/// The operator's name, its three inputs, the bias, the weights, and the slope or scale.
 #[derive(FromPyObject)]
-pub struct Attention<'py>(
-    String,
-    [Operand<'py>; 3],
-    Option<Operand<'py>>,
-    Option<Operand<'py>>,
-    f64,
-    Edges<'py>,
-);
+pub struct Scores<'py>(String, [Operand<'py>; 3], Option<Operand<'py>>, Option<Operand<'py>>, f64);
 
-impl Attention<'_> {
-    fn with<'a>(
+impl Scores<'_> {
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+
+    /// The attention whose result is like `rows`.
+    pub fn over<'a>(
         &'a self,
+        edges: unstable::Edges<'a>,
         normalizers: RawView<'a>,
         rows: &Operand,
     ) -> Result<unstable::Attention<'a>> {
-        let Self(name, inputs, bias, weights, factor, edges) = self;
+        let Self(name, inputs, bias, weights, factor) = self;
         let (scoring, names) = match name.as_str() {
             "gat_attention" => (Scoring::Gat, ["source_scores", "target_scores", "values"]),
             "gatv2_attention" => {
@@ -45,37 +44,51 @@ impl Attention<'_> {
             bias: of_edges(bias, "bias")?,
             weights: of_edges(weights, "weights")?,
             factor: *factor,
-            edges: edges.edges()?,
+            edges,
             normalizers,
+        })
+    }
+
+    /// `saved` is the result's gradient, the result and the normalizers.
+    pub fn gradient(
+        &self,
+        edges: unstable::Edges,
+        [grad, result, normalizers]: &[Operand; 3],
+        [first, second, third]: &[Operand; 3],
+        [bias, weights]: &[Option<Operand>; 2],
+    ) -> Result<()> {
+        run(self.name(), result, first.output("the first gradient"), || {
+            Ok(AttentionGradient {
+                attention: self.over(edges, normalizers.input("normalizers")?, result)?,
+                result: result.input("result")?,
+                grad: grad.input_like("grad", result)?,
+                of_inputs: [
+                    second.output("the second gradient")?,
+                    third.output("the third gradient")?,
+                ],
+                of_edges: [
+                    bias.as_ref().map(|it| it.output("the bias's gradient")).transpose()?,
+                    weights.as_ref().map(|it| it.output("the weights' gradient")).transpose()?,
+                ],
+            })
         })
     }
 }
 
 #[pyfunction]
-pub fn attention(call: Attention, out: Operand, normalizers: Operand) -> Result<()> {
-    run(&call.0, &out, out.output("out"), || call.with(normalizers.output("normalizers")?, &out))
+pub fn attention(scores: Scores, edges: Edges, out: Operand, normalizers: Operand) -> Result<()> {
+    run(scores.name(), &out, out.output("out"), || {
+        scores.over(edges.edges()?, normalizers.output("normalizers")?, &out)
+    })
 }
 
-/// `saved` is the result's gradient, the result and the normalizers.
 #[pyfunction]
 pub fn attention_gradient(
-    call: Attention,
+    scores: Scores,
+    edges: Edges,
     saved: [Operand; 3],
     of_inputs: [Operand; 3],
     of_edges: [Option<Operand>; 2],
 ) -> Result<()> {
-    let ([grad, result, normalizers], [first, second, third], [bias, weights]) =
-        (&saved, &of_inputs, &of_edges);
-    run(&call.0, result, first.output("the first gradient"), || {
-        Ok(AttentionGradient {
-            attention: call.with(normalizers.input("normalizers")?, result)?,
-            result: result.input("result")?,
-            grad: grad.input_like("grad", result)?,
-            of_inputs: [second.output("the second gradient")?, third.output("the third gradient")?],
-            of_edges: [
-                bias.as_ref().map(|it| it.output("the bias's gradient")).transpose()?,
-                weights.as_ref().map(|it| it.output("the weights' gradient")).transpose()?,
-            ],
-        })
-    })
+    scores.gradient(edges.edges()?, &saved, &of_inputs, &of_edges)
 }

@@ -11,6 +11,7 @@ mod edges;
 mod fault;
 mod graph;
 mod host_table;
+mod layer;
 mod lists;
 mod operand;
 mod primitives;
@@ -28,6 +29,8 @@ mod native {
     use crate::graph::{gcn_weights, list_edges, permute, route, sort_edges};
     #[pymodule_export]
     use crate::host_table::HostTable;
+    #[pymodule_export]
+    use crate::layer::{layer_attention, layer_attention_gradient, layer_sum, layer_sum_gradient};
     #[pymodule_export]
     use crate::lists::{index_plan, padded_index, plan_words, unique};
     #[pymodule_export]

@@ -12,6 +12,7 @@ use crate::torch::{DType, Torch};
 
 /// It keeps its tensor alive. PyTorch's rules for streams then keep the memory valid for the work
 /// that is queued on the current one.
+#[derive(Clone)]
 pub struct Operand<'py> {
     pub tensor: Bound<'py, PyAny>,
     pub dtype: Bound<'py, PyAny>,
@@ -70,6 +71,16 @@ impl<'py> Operand<'py> {
         })
     }
 
+    /// Both rows of a matrix that has two.
+    pub fn two_rows(self) -> Result<[Self; 2]> {
+        let (&[2, len], &[between, stride]) = (&self.shape[..], &self.strides[..]) else {
+            raise!(PyValueError, "two rows are needed, not the shape {:?}", self.shape)
+        };
+        let first = Self { shape: [len][..].into(), strides: [stride][..].into(), ..self };
+        let address = first.address.wrapping_add_signed(between * first.element_bytes as isize);
+        Ok([first.clone(), Self { address, ..first }])
+    }
+
     fn data<T>(&self) -> Result<*mut T> {
         if self.element_bytes != size_of::<T>() {
             raise!(
@@ -113,7 +124,7 @@ impl<'py> Operand<'py> {
         })
     }
 
-    fn raw(&self, name: &'static str, is_output: bool) -> Result<RawView<'_>> {
+    pub fn raw(&self, name: &'static str, is_output: bool) -> Result<RawView<'_>> {
         let data = std::ptr::with_exposed_provenance_mut(self.address);
         let layout = (&self.shape[..], &self.strides[..]);
         // SAFETY: as for `view` and `view_mut`.

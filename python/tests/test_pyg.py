@@ -343,6 +343,37 @@ def test_a_layer_sorts_by_source_once(name, rand, edges, monkeypatch):
     assert sum(sorts) == 1
 
 
+def differentiated_twice(model, x, edges):
+    torch.manual_seed(1)
+    (first,) = torch.autograd.grad(model(x, edges).sin().sum(), x, create_graph=True)
+    return first, torch.autograd.grad(first.square().sum(), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", [*LAYERS, "dropout"])
+def test_a_shortcut_has_the_bits_of_the_general_path(name, dtype, rand, edges, monkeypatch):
+    make = LAYERS.get(name, layer("GATConv", WIDTH, 4, dropout=0.5))
+    fast, x = accelerate(make().to(edges.device, dtype)), rand(NODES, WIDTH).to(dtype)
+    calls = [(x, edges), (x, edges.int().T.contiguous().T), (x, edges[:, :1])]
+    if name in BIPARTITE:
+        calls.append(((x, x[:TARGETS]), edges))
+    fast(x, edges)
+
+    def outcomes():
+        return [outcome(fast, it, {}) for it in calls], differentiated_twice(fast, x, edges)
+
+    found = outcomes()
+    monkeypatch.setattr("gatherix.pyg._shortcuts.is_eager", lambda: False)
+    torch.testing.assert_close(found, outcomes(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["gcn", "sage", "gin", "graph", "gat", "gatv2", "transformer"])
+def test_a_plain_call_takes_the_shortcut(name, rand, edges, monkeypatch):
+    monkeypatch.delattr("gatherix._native.list_edges")
+    fast = accelerate(LAYERS[name]().to(edges.device, torch.float64))
+    assert all(it.isfinite().all() for it in outcome(fast, (rand(NODES, WIDTH), edges), {})[1])
+
+
 def two_layers(name):
     steps = [(LAYERS[name](), "x, e -> x"), torch.nn.Tanh()]
     return nn.Sequential("x, e", [(nn.GCNConv(WIDTH, WIDTH), "x, e -> x"), *steps])

@@ -22,6 +22,8 @@ mod transform;
 mod unique;
 
 pub use operation::Operation;
+#[cfg(feature = "unstable-binding")]
+pub use operation::Sequence;
 
 pub(crate) use fetch::Fetch;
 pub(crate) use operation::placeholder;

@@ -42,6 +42,28 @@ pub trait Operation {
     }
 }
 
+/// Two operations as one call, where the second may read what any first wrote into its view.
+#[cfg(feature = "unstable-binding")]
+pub struct Sequence<'a, A, B>(pub Option<(A, RawView<'a>)>, pub B);
+
+#[cfg(feature = "unstable-binding")]
+impl<A: Operation, B: Operation> Operation for Sequence<'_, A, B> {
+    fn result(&self) -> Result<Layout> {
+        self.1.result()
+    }
+
+    fn record<'r>(&self, recorder: &mut Recorder<'r>, out: RawView<'r>) -> Result<()>
+    where
+        Self: 'r,
+    {
+        if let Some((first, view)) = &self.0 {
+            recorder.write(view);
+            recorder.scope(|recorder| first.record(recorder, *view))?;
+        }
+        self.1.record(recorder, out)
+    }
+}
+
 /// Stands for an output while a workspace is measured. It is aligned only to its elements, since
 /// the ways that need wide vectors need less workspace.
 pub(crate) fn placeholder(stream: &Stream, layout: Layout) -> RawView<'static> {

@@ -51,7 +51,8 @@ def fuse_layers() -> None:
             given = [*self.self_args(), *args]
             if given and (base := fusable_base(self.fn, given[0].python_type())):
                 constants = map(ConstantVariable.create, (base, tuple(sorted(devices))))
-                result = inline(UserFunctionVariable(attempt), tx, [*constants, *given], kwargs)
+                fused = UserFunctionVariable(attempt)  # type: ignore[arg-type]
+                result = inline(fused, tx, [*constants, *given], kwargs)
                 if not result.is_constant_none():
                     return result
         return inline(self, tx, args, kwargs)

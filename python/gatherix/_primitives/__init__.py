@@ -4,12 +4,12 @@ from .attention import Attention
 from .base import Primitive, is_eager
 from .cat import GatherCat
 from .extreme import Extreme
-from .graph import GcnWeights, ListEdges, Permute, Route, SortEdges
+from .graph import GcnWeights, ListEdges, Permute, Route, SortEdges, edge_memory
 from .join import Join
 from .library import register
 from .linear import Gather, Reduce, Sddmm
 from .locate import Locate
-from .map import OFFSETS, Map, kind_of_end
+from .map import OFFSETS, Map, count_edges, kind_of_end
 from .product import Product
 from .softmax import LogSumExp, Softmax
 from .sort import Sort, distinct, sparse_rows
@@ -40,7 +40,9 @@ __all__ = [
     "Sort",
     "SortEdges",
     "Update",
+    "count_edges",
     "distinct",
+    "edge_memory",
     "is_eager",
     "kind_of_end",
     "register",

@@ -33,9 +33,9 @@ class _Attending(Primitive):
     sources: Map
     targets: Map
 
-    def _native_call(self) -> Any:
+    def _native_call(self) -> tuple[Any, tuple[Map, Map]]:
         inputs, edges = (self.first, self.second, self.third), (self.sources, self.targets)
-        return self.name, inputs, self.bias, self.weights, self.factor, edges
+        return (self.name, inputs, self.bias, self.weights, self.factor), edges
 
 
 @register("attention")
@@ -55,7 +55,7 @@ class Attention(_Attending):
         return out, out.new_empty(*out.shape[:2], 2, dtype=accumulator(out.dtype))
 
     def run(self, out: Tensor, normalizers: Tensor) -> None:
-        _native.attention(self._native_call(), out, normalizers)
+        _native.attention(*self._native_call(), out, normalizers)
 
     def shares(self) -> Tensor:
         """Each edge's softmax, times its weight."""
@@ -156,4 +156,4 @@ class AttentionGradient(_Attending):
     def run(self, *grads: Tensor) -> None:
         of_edges = grads[3] if self.of_bias else None, grads[4] if self.of_weights else None
         saved = self.grad, self.result, self.normalizers
-        _native.attention_gradient(self._native_call(), saved, grads[:3], of_edges)
+        _native.attention_gradient(*self._native_call(), saved, grads[:3], of_edges)

@@ -25,6 +25,11 @@ def _sorted_memory(beside: Tensor, edges: int, rows: int) -> Tensor:
     return _memory(beside, 48 + 2 * edges + rows // 2 + schedule)
 
 
+def edge_memory(beside: Tensor, edges: int, targets: int) -> tuple[Tensor, Tensor]:
+    """That of an edge list, and of the list sorted by target."""
+    return _memory(beside, LIST_WORDS + edges), _sorted_memory(beside, edges, targets)
+
+
 class _Building(Primitive):
     def compute(self, zeroed: bool = True) -> Sequence[Tensor]:
         results = [it.zero_() if zeroed else it for it in self.allocate()]
@@ -51,8 +56,7 @@ class ListEdges(_Building):
     def allocate(self) -> Sequence[Tensor]:
         entries, rows = self.sources.entries, self.targets.rows
         loops = torch.sym_min(self.sources.rows, rows) if self.with_loops else 0
-        edges = self.sources.edges + loops
-        return _memory(entries, LIST_WORDS + edges), _sorted_memory(entries, edges, rows)
+        return edge_memory(entries, self.sources.edges + loops, rows)
 
     def run(self, edges: Tensor, by_target: Tensor) -> None:
         _native.list_edges(edges, by_target, self.sources, self.targets, self.with_loops)

@@ -15,6 +15,10 @@ def kind_of_end(policy: int, is_target: bool) -> int:
     return OFFSETS + 1 + 2 * policy + is_target
 
 
+def count_edges(edge_list: Tensor) -> int:
+    return edge_list.shape[0] - LIST_WORDS
+
+
 class Map(NamedTuple):
     """An index, with or without a plan, a list of offsets, or one end of a graph's edges.
 
@@ -34,7 +38,7 @@ class Map(NamedTuple):
     @property
     def edges(self) -> int:
         if self.kind > OFFSETS:
-            return self.entries.shape[0] - LIST_WORDS
+            return count_edges(self.entries)
         return self.size if self.kind == OFFSETS else self.entries.shape[0]
 
     @property

@@ -19,7 +19,7 @@ from .._arguments import accumulator, cast, widened
 from .._attention import dot_attention, gat_attention, gatv2_attention
 from .._edge_plan import EdgePlan, ends_of
 from .._messages import sddmm, spmm
-from .._primitives import Gather, Reduce, Softmax
+from .._primitives import Gather, Reduce, Softmax, count_edges
 from .._reductions import index_reduce
 from ._bias import biased, is_plain, mapped
 from ._graph import (
@@ -35,6 +35,7 @@ from ._graph import (
     require_one_reading,
     sizes_of,
 )
+from ._shortcuts import Attended, is_usual, layout_of
 
 #: Before PyG 2.8, `return_attention_weights=False` returns them too.
 _FALSE_ASKS = torch_geometric.__version__.startswith("2.7.")
@@ -63,11 +64,24 @@ def _joined(layer: Any, out: Tensor, dtype: torch.dtype) -> Tensor:
     return cast(out.flatten(1) if layer.concat else out.mean(1), dtype)
 
 
-def _mask(layer: Any, plan: EdgePlan, rows: Tensor) -> Tensor | None:
+def _mask(layer: Any, edge_list: Tensor, rows: Tensor) -> Tensor | None:
     if not layer.training or layer.dropout == 0:
         return None
-    ones = rows.new_ones(len(plan), layer.heads, dtype=accumulator(rows.dtype))
+    ones = rows.new_ones(count_edges(edge_list), layer.heads, dtype=accumulator(rows.dtype))
     return dropout(ones, layer.dropout)
+
+
+def _at_once(
+    layer: Any, name: str, inputs: Sequence[Tensor], factor: float, edges: Any, size: Sequence[int]
+) -> Tensor | None:
+    """The shortcut for edges that come without features, where it serves."""
+    dtype = inputs[0].dtype
+    is_wide = dtype == inputs[1].dtype == inputs[2].dtype == accumulator(dtype)
+    if not (is_wide and is_usual(layer, edges, *inputs)):
+        return None
+    layout = layout_of(edges, size[0], size[1], name != "dot_attention" and layer.add_self_loops)
+    mask = _mask(layer, layout[0], inputs[0])
+    return Attended.apply(name, factor, edges, layout, mask, *inputs)
 
 
 def _at_sources(rows: Tensor, plan: EdgePlan) -> Tensor:
@@ -141,10 +155,12 @@ def _gat_graph(
     return graph.plan, features
 
 
-def _gat_result(
-    layer: Any, out: Tensor, residual: Tensor | None, plan: EdgePlan, weights: Tensor | None
-) -> Any:
-    out = biased(out if residual is None else out + residual, layer.bias)
+def _gat_result(layer: Any, out: Tensor, vector: Tensor, residual: Tensor | None) -> Tensor:
+    out = _joined(layer, out, torch.promote_types(out.dtype, vector.dtype))
+    return biased(out if residual is None else out + residual, layer.bias)
+
+
+def _with_weights(layer: Any, out: Tensor, plan: EdgePlan, weights: Tensor | None) -> Any:
     if weights is None:
         return out
     return out, compacted(plan, weights.to(out.dtype), is_reversed(layer))
@@ -187,20 +203,24 @@ def gat(
         if second is not None:
             second = mapped(maps[1], second)
             (of_second,) = _scores(second, layer.att_dst)
+    values, slope = _in_heads(layer, first), layer.negative_slope
+    if not asks and edge_attr is None and size is None and second is not None:
+        inputs, nodes = (of_first, of_second, values), (first.shape[0], second.shape[0])
+        if (out := _at_once(layer, "gat_attention", inputs, slope, edge_index, nodes)) is not None:
+            return _gat_result(layer, out, layer.att_src, residual)
     plan, features = _gat_graph(layer, (first, second), edge_index, size, edge_attr)
     if second is None:
         of_second = of_first.new_zeros(plan.size[1], layer.heads)
-    values, scores = _in_heads(layer, first), (of_first, of_second)
+    scores = of_first, of_second
     bias = None if features is None else _edge_scores(layer, features)
-    mask, slope, weights = _mask(layer, plan, values), layer.negative_slope, None
+    mask, weights = _mask(layer, plan._list, values), None
     if asks:
         sums = _at_sources(widened(scores[0]), plan) + _at_targets(widened(scores[1]), plan)
         weights = _softmax(leaky_relu(sums if bias is None else sums + bias, slope), plan)
         weights = weights if mask is None else weights * mask
     plan = for_last_use(plan, edge_index)
     out = gat_attention(*scores, values, plan, negative_slope=slope, bias=bias, weights=mask)
-    out = _joined(layer, out, torch.promote_types(out.dtype, layer.att_src.dtype))
-    return _gat_result(layer, out, residual, plan, weights)
+    return _with_weights(layer, _gat_result(layer, out, layer.att_src, residual), plan, weights)
 
 
 def gatv2(
@@ -219,8 +239,14 @@ def gatv2(
     source = _in_heads(layer, mapped(layer.lin_l, first))
     is_shared = layer.share_weights and isinstance(x, Tensor)
     target = source if is_shared else _in_heads(layer, mapped(layer.lin_r, second))
+    inputs, slope = (source, target, layer.att[0]), layer.negative_slope
+    if not asks and edge_attr is None:
+        nodes = source.shape[0], target.shape[0]
+        out = _at_once(layer, "gatv2_attention", inputs, slope, edge_index, nodes)
+        if out is not None:
+            return _gat_result(layer, out, layer.att, residual)
     plan, features = _gat_graph(layer, (source, target), edge_index, None, edge_attr)
-    mask, slope, weights = _mask(layer, plan, source), layer.negative_slope, None
+    mask, weights = _mask(layer, plan._list, source), None
     if asks or features is not None:
         sums = _at_sources(source, plan) + _at_targets(target, plan)
         if features is not None:
@@ -231,11 +257,23 @@ def gatv2(
     if features is not None:
         out = spmm(source, plan, weights)
     else:
-        out = gatv2_attention(
-            source, target, layer.att[0], plan, negative_slope=slope, weights=mask
-        )
-    out = _joined(layer, out, torch.promote_types(out.dtype, layer.att.dtype))
-    return _gat_result(layer, out, residual, plan, weights if asks else None)
+        out = gatv2_attention(*inputs, plan, negative_slope=slope, weights=mask)
+    out = _gat_result(layer, out, layer.att, residual)
+    return _with_weights(layer, out, plan, weights if asks else None)
+
+
+def _transformer_result(layer: Any, out: Tensor, value: Tensor, second: Tensor) -> Tensor:
+    # On a GPU, autocast runs the sums of PyG's scores in float32.
+    is_widened = value.is_cuda and torch.is_autocast_enabled("cuda")
+    out = _joined(layer, out, accumulator(value.dtype) if is_widened else value.dtype)
+    if layer.root_weight:
+        root = mapped(layer.lin_skip, second)
+        if layer.lin_beta is None:
+            out = out + root
+        else:
+            gate = layer.lin_beta(torch.cat([out, root, out - root], -1)).sigmoid()
+            out = gate * root + (1 - gate) * out
+    return out
 
 
 def transformer(
@@ -252,9 +290,14 @@ def transformer(
     query = _in_heads(layer, mapped(layer.lin_query, second))
     key, value = (_in_heads(layer, mapped(lin, first)) for lin in (layer.lin_key, layer.lin_value))
     nodes = (first.shape[0], second.shape[0])
+    if not asks and layer.lin_edge is None:
+        scale = 1 / math.sqrt(layer.out_channels)
+        out = _at_once(layer, "dot_attention", (query, key, value), scale, edge_index, nodes)
+        if out is not None:
+            return _transformer_result(layer, out, value, second)
     size = sizes_of(edge_index, None, *(nodes[::-1] if is_reversed(layer) else nodes))
     graph = Graph.of(layer, edge_index, size)
-    plan, mask, rows = graph.plan, _mask(layer, graph.plan, value), None
+    plan, mask, rows = graph.plan, _mask(layer, graph.plan._list, value), None
     if asks or layer.lin_edge is not None:
         scores = widened(sddmm(key, query, plan))
         if layer.lin_edge is not None:
@@ -271,16 +314,7 @@ def transformer(
         out = out + Reduce("accelerate", rows * kept[..., None], 0, None, ends_of(plan)[1])()
     else:
         out = dot_attention(query, key, value, plan, weights=mask)
-    # On a GPU, autocast runs the sums of PyG's scores in float32.
-    is_widened = value.is_cuda and torch.is_autocast_enabled("cuda")
-    out = _joined(layer, out, accumulator(value.dtype) if is_widened else value.dtype)
-    if layer.root_weight:
-        root = mapped(layer.lin_skip, second)
-        if layer.lin_beta is None:
-            out = out + root
-        else:
-            gate = layer.lin_beta(torch.cat([out, root, out - root], -1)).sigmoid()
-            out = gate * root + (1 - gate) * out
+    out = _transformer_result(layer, out, value, second)
     if not asks:
         return out
     weights = weights.to(out.dtype)

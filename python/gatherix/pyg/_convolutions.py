@@ -27,6 +27,7 @@ from ._graph import (
     require_rows,
     sizes_of,
 )
+from ._shortcuts import Summed, is_usual, layout_of
 
 
 def _require_plain(layer: Any, x: Any, edges: Any, weights: Tensor | None = None) -> None:
@@ -57,6 +58,17 @@ def _aggregate(
         return cast(spmm(x, plan, weights, fold_of(layer)), dtype)
     out = spmm(x.movedim(-2, 0), plan, weights, fold_of(layer))
     return out.movedim(0, -2).to(dtype).contiguous()
+
+
+def _at_once(
+    layer: Any, x: Tensor, edges: Any, targets: int, normalizes: bool, with_loops: bool = False
+) -> Tensor | None:
+    """The shortcut for edges that come without weights, where it serves."""
+    fold = fold_of(layer)
+    if fold not in ("sum", "mean") or x.dim() != 2 or not is_usual(layer, edges, x):
+        return None
+    layout = layout_of(edges, x.shape[0], targets, with_loops)
+    return Summed.apply(x, edges, layout, normalizes, fold == "mean")
 
 
 def _loop_weights(edges: Any, graph: Graph, weights: Tensor, fill: float) -> Tensor:
@@ -127,10 +139,16 @@ def gcn(layer: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = Non
     _require_plain(layer, x, edge_index, edge_weight)
     if not x.is_floating_point():
         raise Unfused("its features were not floats")
-    fill = 2 if layer.improved else 1
+    rows, fill = mapped(layer.lin, x), 2 if layer.improved else 1
+    has_cache = layer.cached or layer._cached_edge_index is not None
+    if edge_weight is None and not has_cache and rows.dtype == x.dtype:
+        with_loops = layer.normalize and layer.add_self_loops
+        out = _at_once(layer, rows, edge_index, x.shape[-2], layer.normalize, with_loops)
+        if out is not None:
+            return biased(out, layer.bias)
     plan, weights, dtype = _cached_or_normalized(layer, x, edge_index, edge_weight, fill)
     plan = plan if layer.cached else for_last_use(plan, edge_index)
-    return biased(_aggregate(layer, mapped(layer.lin, x), plan, weights, dtype), layer.bias)
+    return biased(_aggregate(layer, rows, plan, weights, dtype), layer.bias)
 
 
 def sg(layer: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Any:
@@ -183,7 +201,10 @@ def _neighbours(
 ) -> Tensor:
     """Layers that have no weights ignore the values of a `SparseTensor`, but not of PyTorch's."""
     nodes = (None if it is None else it.shape[-2] for it in pair)
-    graph = Graph.of(layer, edges, sizes_of(edges, size, *nodes))
+    size = sizes_of(edges, size, *nodes)
+    if weights is None and (out := _at_once(layer, pair[0], edges, size[1], False)) is not None:
+        return out
+    graph = Graph.of(layer, edges, size)
     if is_matrix(edges) and (has_weights or not isinstance(edges, SparseTensor)):
         weights = graph.values
     return _aggregate(layer, pair[0], for_last_use(graph.plan, edges), weights)

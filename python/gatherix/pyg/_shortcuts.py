@@ -1,0 +1,115 @@
+"""A layer's commonest calls, in one native call each way, as a small graph is all host time.
+
+They build the plan within that call, and give the bits of the general path. A gradient that is
+itself differentiated or traced takes that path.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.autograd.function import _SingleLevelFunction
+
+from .. import _native
+from .._arguments import ERROR, FILL, accumulator
+from .._edge_plan import EdgePlan
+from .._primitives import Attention, Map, Reduce, count_edges, edge_memory, is_eager
+
+#: The memory of a plan, its size, and whether it has self-loops in the place of the given ones.
+Layout: TypeAlias = tuple[Tensor, Tensor, int, int, bool]
+
+
+def is_usual(layer: Any, edges: Any, *rows: Tensor) -> bool:
+    """Whether a call has a plain `edge_index`, and needs nothing of PyTorch but autograd."""
+    return (
+        type(edges) is Tensor
+        and layer.flow == "source_to_target"
+        and is_eager()
+        and _native.survey((edges, *rows)) is not None
+    )
+
+
+def layout_of(edges: Tensor, sources: int, targets: int, with_loops: bool) -> Layout:
+    count = edges.shape[1] + with_loops * min(sources, targets)
+    return *edge_memory(edges, count, targets), sources, targets, with_loops
+
+
+def _is_plain(grad: Tensor) -> bool:
+    return not torch.is_grad_enabled() and is_eager() and _native.survey((grad,)) is not None
+
+
+def _ends(layout: Layout) -> tuple[Map, Map]:
+    edges, by_target, *size, with_loops = layout
+    plan = EdgePlan._of(edges, size, [None, by_target], FILL if with_loops else ERROR)
+    return plan._ends()
+
+
+class _Shortcut(_SingleLevelFunction):
+    apply: ClassVar[Callable[..., Tensor]]
+    repeats_its_index = True
+
+
+class Summed(_Shortcut):
+    """`spmm` of a matrix. With `normalizes`, by the plan's `gcn_weights`."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, edges: Tensor, layout: Layout, normalizes: bool, is_mean: bool
+    ) -> Tensor:
+        out, weights = x.new_empty(layout[3], x.shape[1]), None
+        if normalizes:
+            weights = x.new_empty(count_edges(layout[0]), dtype=accumulator(x.dtype))
+        _native.layer_sum(out, x, edges, layout, weights, is_mean)
+        ctx.save_for_backward(*layout[:2], weights)
+        ctx.rest, ctx.is_mean = layout[2:], is_mean
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        *memory, weights = ctx.saved_tensors
+        layout = (*memory, *ctx.rest)
+        if _is_plain(grad):
+            out = grad.new_empty(layout[2], grad.shape[1])
+            _native.layer_sum_gradient(out, grad, layout, weights, ctx.is_mean)
+        else:
+            sources, targets = _ends(layout)
+            out = Reduce("spmm", grad, 0, targets, sources, False, weights, ctx.is_mean)()
+        return out, None, None, None, None
+
+
+class Attended(_Shortcut):
+    """The primitive `Attention`, without a bias. Its `mask` has no gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        name: str,
+        factor: float,
+        edges: Tensor,
+        layout: Layout,
+        mask: Tensor | None,
+        *inputs: Tensor,
+    ) -> Tensor:
+        values = inputs[0 if name == "gatv2_attention" else 2]
+        _, heads, width = values.shape
+        out, normalizers = (values.new_empty(layout[3], heads, it) for it in (width, 2))
+        _native.layer_attention((name, inputs, None, mask, factor), edges, layout, out, normalizers)
+        ctx.save_for_backward(*layout[:2], mask, out, normalizers, *inputs)
+        ctx.rest, ctx.name, ctx.factor = layout[2:], name, factor
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        edges, by_target, mask, out, normalizers, *inputs = ctx.saved_tensors
+        layout = (edges, by_target, *ctx.rest)
+        if _is_plain(grad):
+            grads = [it.new_empty(*it.shape) for it in inputs]
+            scores = ctx.name, inputs, None, mask, ctx.factor
+            _native.layer_attention_gradient(scores, layout, (grad, out, normalizers), grads)
+        else:
+            first, second, third = inputs
+            call = Attention(ctx.name, first, second, third, None, mask, ctx.factor, *_ends(layout))
+            needs = [it.shape if it.requires_grad else None for it in inputs]
+            grads = [*call.vjp(grad, [*needs, None, None], normalizers, out)[:3]]
+        return None, None, None, None, None, *grads
