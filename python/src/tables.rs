@@ -67,7 +67,12 @@ impl<'py> TableList<'py> {
     fn pool<'a>(&'a self, bags: &'a Bags, out: &Operand) -> Result<Pool<'a>> {
         let first = self.first()?;
         let is_wide = out.element_bytes != first.element_bytes;
-        Ok(Pool { tables: self.tables(self.list(false)?)?, bags: bags.of(first)?, is_wide })
+        Ok(Pool {
+            tables: self.tables(self.list(false)?)?,
+            bags: bags.of(first)?,
+            is_wide,
+            checked: None,
+        })
     }
 }
 
@@ -88,8 +93,16 @@ impl Bags<'_> {
 const NAME: &str = "EmbeddingBags";
 
 #[pyfunction]
-pub fn pool_bags(out: Operand, tables: TableList, bags: Bags) -> Result<()> {
-    run_with(Checks::First, NAME, &out, out.output("out"), || tables.pool(&bags, &out))
+pub fn pool_bags(
+    out: Operand,
+    tables: TableList,
+    bags: Bags,
+    checked: Option<Operand>,
+) -> Result<()> {
+    run_with(Checks::First, NAME, &out, out.output("out"), || {
+        let checked = checked.as_ref().map(|it| it.output("the checked index")).transpose()?;
+        Ok(Pool { checked, ..tables.pool(&bags, &out)? })
+    })
 }
 
 #[pyfunction]

@@ -215,6 +215,25 @@ def test_what_a_step_leaves_alone(device):
     assert weights.grad is not None
 
 
+@pytest.mark.parametrize("bounds", ["error", "wrap", "clamp", "fill"])
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_the_next_batch_may_take_a_lookups_place_before_the_step(mode, bounds, device):
+    ours, (index, offsets) = EmbeddingBags(SHAPES, mode, bounds=bounds), lookup(device, 150)
+    outside = {"error": [], "wrap": [-1, -5]}.get(bounds, [-1, 200, 2**32 + 1, -(2**40)])
+    index[: len(outside)] = torch.tensor(outside, dtype=torch.int64)
+    theirs, grad = copy.deepcopy(ours.to(device, torch.float64)), torch.rand(150, sum(WIDTHS))
+    for tables, optimizer in (
+        (theirs, torch.optim.SGD(theirs.parameters(), lr=0.1)),
+        (ours, gx.optim.SGD(ours, lr=0.1)),
+    ):
+        lists = index.clone(), offsets.clone()
+        tables(*lists).backward(grad.to(device, torch.float64))
+        for it in lists:
+            it.zero_()
+        optimizer.step()
+    torch.testing.assert_close([*ours.weights], [*theirs.weights])
+
+
 def test_a_bad_index_names_its_table_and_changes_nothing(device):
     tables, (index, offsets) = EmbeddingBags(SHAPES, device=device), lookup(device)
     optimizer, before = gx.optim.SGD(tables, lr=0.1), copy.deepcopy(tables)

@@ -298,20 +298,27 @@ fn divide<S: Accumulator>(values: &mut [S], count: u32) {
 
 /// # Safety
 ///
-/// The operands must be on the CPU, and the pooled matrix writable and overlapping nothing.
-pub(crate) unsafe fn pool(lookups: &Lookups) -> Result<()> {
+/// The operands must be on the CPU, and the pooled matrix writable and overlapping nothing. So
+/// must any `checked` be, with a `u32` for each entry.
+pub(crate) unsafe fn pool(lookups: &Lookups, checked: Option<RawView>) -> Result<()> {
     // SAFETY: passed on to the caller.
-    unsafe { for_float!(lookups.tables.kind, pool_as)(lookups) }
+    unsafe {
+        let terms = Terms::new(lookups).inspect_err(|_| fill(&lookups.pooled, 0))?;
+        if let Some(checked) = checked {
+            (0..).zip(&terms.entries).for_each(|(at, entry)| *item(&checked, at) = entry.row);
+        }
+        for_float!(lookups.tables.kind, pool_as)(&terms)
+    }
 }
 
 /// # Safety
 ///
 /// As for [`pool`], with tables of `T`.
-unsafe fn pool_as<T: Arithmetic<Sum: Arithmetic<Sum = T::Sum>>>(lookups: &Lookups) -> Result<()> {
+unsafe fn pool_as<T: Arithmetic<Sum: Arithmetic<Sum = T::Sum>>>(terms: &Terms) -> Result<()> {
+    let lookups = terms.lookups;
     let is_wide = lookups.pooled.layout.element_bytes() != size_of::<T>();
     // SAFETY: passed on to the caller; each bag is one group.
     unsafe {
-        let terms = Terms::new(lookups).inspect_err(|_| fill(&lookups.pooled, 0))?;
         let pairs = terms.pairs(false)?;
         if groups(&pairs).count() < lookups.bags() {
             fill(&lookups.pooled, 0);

@@ -20,12 +20,14 @@ const VECTOR_BYTES: usize = 16;
 const PARKED_SLOTS: u32 = 64;
 
 /// What an entry's key is, and what is made of the keys.
-#[derive(Clone, Copy, PartialEq)]
-enum Keys {
+#[derive(Clone, Copy)]
+enum Keys<'a> {
     /// Its bag. There are no pairs.
     Bare,
-    ByBag,
-    ByRow,
+    /// Its bag. The entries' rows are left in any view.
+    ByBag(Option<RawView<'a>>),
+    /// Its row. Unless the entries' positions are needed, the pairs may hold their sources instead.
+    ByRow { needs_positions: bool },
 }
 
 /// A list counts as one column.
@@ -72,8 +74,13 @@ fn subgroup_bits(items: usize) -> u32 {
 }
 
 impl<'a> Launcher<'_, 'a> {
-    pub(crate) fn pool(&mut self, lookups: &Lookups<'a>) -> Result<()> {
-        let (mut params, (_, offsets)) = (self.list_bags(lookups, Keys::ByBag)?, &lookups.lists[0]);
+    pub(crate) fn pool(
+        &mut self,
+        lookups: &Lookups<'a>,
+        checked: Option<RawView<'a>>,
+    ) -> Result<()> {
+        let (mut params, (_, offsets)) =
+            (self.list_bags(lookups, Keys::ByBag(checked))?, &lookups.lists[0]);
         if lookups.pooled.layout.len() == 0 {
             return Ok(());
         }
@@ -92,8 +99,10 @@ impl<'a> Launcher<'_, 'a> {
     }
 
     pub(crate) fn train(&mut self, lookups: &Lookups<'a>, training: &Training) -> Result<()> {
-        let (params, Training { optimizer, rate, rate_factor, steps }) =
-            (self.list_bags(lookups, Keys::ByRow)?, *training);
+        let (params, Training { optimizer, rate, rate_factor, steps }) = (
+            self.list_bags(lookups, Keys::ByRow { needs_positions: lookups.weights.is_some() })?,
+            *training,
+        );
         let (current, betas) =
             (self.bytes(2 * size_of::<u64>())?.address.bits(), optimizer.betas());
         let (status, steps) = (params.reduce.plan.status, steps.address.bits());
@@ -130,8 +139,10 @@ impl<'a> Launcher<'_, 'a> {
 
     /// The pooled matrix of `lookups` is the one that is filled.
     pub(crate) fn fetch_bags(&mut self, lookups: &Lookups<'a>, slots: &RawView) -> Result<()> {
-        let (params, element_bytes) =
-            (self.list_bags(lookups, Keys::ByRow)?, lookups.tables.kind.bytes());
+        let (params, element_bytes) = (
+            self.list_bags(lookups, Keys::ByRow { needs_positions: true })?,
+            lookups.tables.kind.bytes(),
+        );
         let bytes = if is_aligned(lookups) { VECTOR_BYTES } else { element_bytes };
         let (out, slots) = (matrix(&lookups.pooled), slots.address.bits());
         let blocks =
@@ -159,14 +170,18 @@ impl<'a> Launcher<'_, 'a> {
     }
 
     /// Checks the lookups and makes their plan, which the result describes.
-    fn list_bags(&mut self, lookups: &Lookups<'a>, keys: Keys) -> Result<TablesParams> {
+    fn list_bags(&mut self, lookups: &Lookups<'a>, keys: Keys<'a>) -> Result<TablesParams> {
         let (Lookups { tables, lists, weights, pooled }, len) = (lookups, lookups.len());
-        let (count, by_row) = (tables.list.len(), keys == Keys::ByRow);
+        let (count, by_row) = (tables.list.len(), matches!(keys, Keys::ByRow { .. }));
+        let by_bag = matches!(keys, Keys::ByBag(_));
         // Skipped entries may part a bag, and only a sort brings it together again.
-        let sorts = by_row || (keys == Keys::ByBag && tables.bounds == Bounds::Fill);
-        let has_pairs = keys == Keys::ByBag && !sorts;
+        let sorts = by_row || (by_bag && tables.bounds == Bounds::Fill);
+        let has_pairs = by_bag && !sorts;
         let listed = self.temporary(Layout::list(len, if has_pairs { 8 } else { 4 })?);
-        let sources = self.temporary(Layout::list(len, size_of::<u32>())?);
+        let sources = match keys {
+            Keys::ByBag(Some(checked)) => checked,
+            _ => self.temporary(Layout::list(len, size_of::<u32>())?),
+        };
         let has_counts = by_row && tables.is_mean;
         let counts = if has_counts { self.zeroed(lookups.bags() * size_of::<u32>())? } else { 0 };
         let list = self.upload(bytemuck::cast_slice(&entries(tables)))?;
@@ -210,13 +225,18 @@ impl<'a> Launcher<'_, 'a> {
 
         let as_map =
             |view, size| IndexMap::new(Indices::bare(view, IndexKind::U32), size, Bounds::Fill);
-        let mut plan = plan_from(0);
+        let (mut plan, mut via) = (plan_from(0), lookup(&as_map(sources, NO_ROW as usize)?).index);
         if sorts {
             let map = as_map(
                 listed,
                 if by_row { tables.list.iter().map(Table::len).sum() } else { lookups.bags() },
             )?;
-            let sorted = self.sorted(&Sort::new(&map, false, self.device), &map)?;
+            let mut sort = Sort::new(&map, false, self.device);
+            let carried = Carried { address: sources.address.bits(), stride: 4, bytes: 4 };
+            if matches!(keys, Keys::ByRow { needs_positions: false }) && sort.carry(carried) {
+                via = IndexList::zeroed();
+            }
+            let sorted = self.sorted(&sort, &map)?;
             plan = PlanAddresses { status, ..addresses(&sorted) };
         }
         let transform = match weights {
@@ -234,14 +254,13 @@ impl<'a> Launcher<'_, 'a> {
             },
             None => EdgeTransform::zeroed(),
         };
-        let (via, reporter) = (lookup(&as_map(sources, NO_ROW as usize)?).index, params.reporter);
         Ok(TablesParams {
             reduce: ReduceParams {
                 plan,
                 via,
                 transform,
                 len: len as u32,
-                reporter,
+                reporter: params.reporter,
                 ..ReduceParams::zeroed()
             },
             tables: list,

@@ -30,7 +30,12 @@ fn pool<'a, T: Float>(
         .zip(tables)
         .map(|(number, it)| Table::new(it.into().input(Name("tables", Some(number)))));
     let bags = Bags { index, offsets, weights: options.weights.map(Weights::view) };
-    Ok(Pool { tables: tables_of::<T>(list.collect(), mode, options.bounds)?, bags, is_wide: false })
+    Ok(Pool {
+        tables: tables_of::<T>(list.collect(), mode, options.bounds)?,
+        bags,
+        is_wide: false,
+        checked: None,
+    })
 }
 
 forms! {

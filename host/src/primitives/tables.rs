@@ -118,13 +118,26 @@ impl Operation for Pool<'_> {
     {
         out.require_like(&self.result()?)?;
         if self.tables.any_in_host() {
+            ensure!(
+                self.checked.is_none(),
+                Argument,
+                "tables in host memory give no checked index"
+            );
             return self.fetched(recorder)?.record(recorder, out);
         }
         let lookups = self.tables.declared(recorder, &self.bags, out)?;
         recorder.write(&out);
-        let on_cpu = lookups.clone();
+        let (on_cpu, checked) = (lookups.clone(), self.checked);
+        if let Some(checked) = &checked {
+            checked.require_like(&Layout::list(lookups.len(), size_of::<u32>())?)?;
+            checked.layout.require_contiguous()?;
+            recorder.write(checked);
+        }
         // SAFETY: all is checked and declared above.
-        unsafe { recorder.dispatch(|gpu| gpu.pool(&lookups), move || cpu::pool(&on_cpu)) }
+        unsafe {
+            recorder
+                .dispatch(|gpu| gpu.pool(&lookups, checked), move || cpu::pool(&on_cpu, checked))
+        }
     }
 }
 
@@ -170,7 +183,7 @@ impl Operation for FetchBags<'_> {
 
 impl Operation for BagDots<'_> {
     fn result(&self) -> Result<Layout> {
-        let Self(Pool { tables, bags, is_wide }, grad) = self;
+        let Self(Pool { tables, bags, is_wide, .. }, grad) = self;
         grad.require_like(&tables.check(bags)?.1)?;
         Layout::list(bags.index.len(), tables.result_bytes(*is_wide))
     }

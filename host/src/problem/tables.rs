@@ -122,6 +122,8 @@ pub struct Pool<'a> {
     pub bags: Bags<'a>,
     /// Whether the result is of accumulators.
     pub is_wide: bool,
+    /// A second output: a `u32` for each entry, which can stand for the index in a later step.
+    pub checked: Option<RawView<'a>>,
 }
 
 /// The gradient of a [`Pool`]'s weights, from that of its result.

@@ -84,8 +84,9 @@ pub struct ListBagsParams {
     pub table_count: u32,
     /// The samples of the lookups before this one.
     pub first_sample: u32,
-    /// With 0, an entry's key is its bag, and its source its row. With 1, the key is its row among
-    /// those of all tables, and the source `sample * table_count + table`.
+    /// With 0, an entry's key is its bag, and its source its row, or else a number that is none.
+    /// With 1, the key is its row among those of all tables, and the source
+    /// `sample * table_count + table`.
     pub by_row: u32,
     /// The number of blocks in the launch.
     pub blocks: u32,

@@ -64,7 +64,8 @@ impl ListBagsParams {
         let row = IndexList { size: shape.rows.into(), ..self.index }.check_bounds(value);
         let number = row.number().map(|it| it as u32);
         if self.by_row == 0 {
-            return (row, number.map_or(NO_ROW, |_| bag), number.unwrap_or(0));
+            let source = number.unwrap_or(u32::try_from(value).unwrap_or(NO_ROW));
+            return (row, number.map_or(NO_ROW, |_| bag), source);
         }
         let key = number.map_or(NO_ROW, |it| shape.first_key.saturating_add(it));
         (row, key, (self.first_sample + sample as u32) * self.table_count + table as u32)

@@ -240,11 +240,14 @@ class EmbeddingBags(Module):
                 fetch(self._locks.of(tables, self._home.device), bags, policy),
                 FILL,
             )
-        pooled = PoolBags(
+        call = PoolBags(
             rows, index, offsets, policy, wide, True, [], weights, mean, tables[0].dtype
-        )()
+        )
         if not learners:
-            return pooled
+            return call()
         if not self._optimizers:
-            return ToHost.apply(pooled, bags, self._rule(), *tables)  # type: ignore[no-any-return]
-        return keep(pooled, learners, bags, self._kept)
+            return ToHost.apply(call(), bags, self._rule(), *tables)  # type: ignore[no-any-return]
+        if rows is not tables or call.survey() is not False:
+            return keep(call(), learners, bags, self._kept, owns_index=False)
+        pooled, index = call.with_checked_index()
+        return keep(pooled, learners, Bags(index, offsets, weights), self._kept, owns_index=True)

@@ -25,7 +25,9 @@ class Kept:
     is_in_graph: bool
 
 
-def keep(pooled: Tensor, learners: list[Tensor], bags: Bags, kept: list[Kept]) -> Tensor:
+def keep(
+    pooled: Tensor, learners: list[Tensor], bags: Bags, kept: list[Kept], *, owns_index: bool
+) -> Tensor:
     """`pooled`, whose backward pass adds its lookup to `kept`."""
     for table in learners:
         if table._backward_hooks or table._post_accumulate_grad_hooks or type(table) is Tensor:
@@ -33,7 +35,7 @@ def keep(pooled: Tensor, learners: list[Tensor], bags: Bags, kept: list[Kept]) -
                 "an optimizer of gatherix's can train neither a table that has a hook on its "
                 "gradient, which is never stored, nor a tensor in the place of the module's own"
             )
-    return _Keep.apply(pooled, learners[0], learners, bags, kept)  # type: ignore[no-any-return]
+    return _Keep.apply(pooled, learners[0], learners, bags, kept, owns_index)  # type: ignore[no-any-return]
 
 
 class _Keep(torch.autograd.Function):
@@ -43,9 +45,16 @@ class _Keep(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, pooled: Tensor, _: Tensor, learners: list[Tensor], bags: Bags, kept: list[Kept]
+        ctx: Any,
+        pooled: Tensor,
+        _: Tensor,
+        learners: list[Tensor],
+        bags: Bags,
+        kept: list[Kept],
+        owns_index: bool,
     ) -> Tensor:
         ctx.learners, ctx.kept, ctx.dtype = learners, kept, learners[0].dtype
+        ctx.owns_index = owns_index
         ctx.save_for_backward(*bags)
         ctx.mark_dirty(pooled)
         return pooled
@@ -57,10 +66,10 @@ class _Keep(torch.autograd.Function):
             # The caller may fill these with the next batch before the step.
             if weights is not None:
                 weights = weights.detach().to(accumulator(ctx.dtype), copy=True)
-            bags = Bags(index.clone(), offsets.clone(), weights)
+            bags = Bags(index if ctx.owns_index else index.clone(), offsets.clone(), weights)
             own = cast(grad.detach(), ctx.dtype)
             ctx.kept.append(Kept(ctx.learners, bags, own, own._version, is_capturing()))
-        return grad if ctx.needs_input_grad[0] else None, None, None, None, None
+        return grad if ctx.needs_input_grad[0] else None, None, None, None, None, None
 
 
 def _is_wanted(node: Any) -> bool:

@@ -18,7 +18,7 @@ use super::join::Node;
 use super::tile::{Leaf, Tile, WEIGHTED_SHARED_BYTES};
 use crate::arch::{self, Params, Quad, Shared, Word};
 use crate::number::{Float, Number, Sum};
-use crate::params::{BLOCK_THREADS, LEAF, NO_ROW, Rule, TABLES_TILE, TablesParams};
+use crate::params::{BLOCK_THREADS, IndexKind, LEAF, NO_ROW, Rule, TABLES_TILE, TablesParams};
 use crate::tables::{Step, Table};
 
 /// The tile, a target for each leaf, and a source for each staged entry.
@@ -120,8 +120,12 @@ impl Tile<'_> {
                 && let Some(node) = Node::find::<PlanOnly>(params, slot).filter(|it| it.ends_group)
             {
                 let position = params.plan.pair(node.group_start.into()).position();
+                let source = match params.via.kind {
+                    IndexKind::ABSENT => position,
+                    _ => params.via.read(position.into()) as u32,
+                };
                 self.keys.set(thread, node.row);
-                self.rows.set(thread, params.via.read(position.into()) as u32);
+                self.rows.set(thread, source);
                 self.edge_values.set(thread, node.group_start.into());
                 self.push(Leaf::new(thread, 0, 0, true));
             }
