@@ -172,7 +172,7 @@ catalog! {
     begin_step<(), BeginStepParams> => tables::begin_step;
     bag_dots<NumberKind, TablesParams> for floats => tables::bag_dots::<T>;
     pool_tables<NumberKind, TablesParams> for floats float_vectors, shared = TABLES_SHARED_BYTES,
-        resident = if VECTOR_BYTES == 16 { 4 } else { 2 } => reduce::tables::<T, W, false>;
+        resident = if VECTOR_BYTES == 16 { 5 } else { 2 } => reduce::tables::<T, W, false>;
     update_tables<NumberKind, TablesParams> for floats float_vectors, shared = UPDATE_SHARED_BYTES,
         resident = match (ELEMENT_BYTES, VECTOR_BYTES) { (4, 16) => 4, (_, 16) => 3, _ => 2 }
         => reduce::tables::<T, W, true>;

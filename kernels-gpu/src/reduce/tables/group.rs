@@ -18,7 +18,7 @@ pub(super) struct Group<'a, const ALIGNED: bool, const UPDATES: bool> {
     pub(super) params: &'a TablesParams,
     pub(super) tile: &'a Tile<'a>,
     pub(super) sources: Shared<u64>,
-    pub(super) state: Shared<Quad>,
+    pub(super) state: Shared<u64>,
     pub(super) leaf: Leaf,
     pub(super) target: u64,
     pub(super) width: u32,
@@ -87,6 +87,9 @@ impl<const ALIGNED: bool, const UPDATES: bool> Group<'_, ALIGNED, UPDATES> {
                 arch::prefetch(vector.address::<T>(self.source(self.leaf.start()), 0, 0));
                 if UPDATES && self.leaf.is_only() {
                     arch::prefetch(vector.address::<T>(self.target(), 0, 0));
+                    if self.params.rule == Rule::ROW_WISE_ADAGRAD && vector.column == 0 {
+                        arch::prefetch(self.state.get(0));
+                    }
                 }
             }
         }
@@ -189,14 +192,28 @@ impl<const ALIGNED: bool, const UPDATES: bool> Group<'_, ALIGNED, UPDATES> {
         }
     }
 
+    /// Under row-wise Adagrad, the row's state. Read any earlier, its sector would leave L2 before
+    /// it is written, and be fetched twice.
+    #[inline(always)]
+    unsafe fn old_state<S: Float>(self, is_whole: bool) -> S {
+        let has_state = is_whole && self.params.rule == Rule::ROW_WISE_ADAGRAD;
+        // SAFETY: passed on to the caller.
+        if has_state { unsafe { S::read(self.state.get(0)) } } else { S::ZERO }
+    }
+
     /// Row-wise Adagrad's step for this row. All threads of the warp must make this call.
     #[inline(always)]
-    unsafe fn row_wise<S: Float>(self, step: Step<S>, squares: S, is_whole: bool) -> Step<S> {
-        // SAFETY: the state is staged, and the row is this subgroup's alone.
+    unsafe fn row_wise<S: Float>(
+        self,
+        step: Step<S>,
+        [old, squares]: [S; 2],
+        is_whole: bool,
+    ) -> Step<S> {
+        // SAFETY: the row is this subgroup's alone, and the barrier follows all reads of its state.
         unsafe {
-            let (address, old) = self.state.get(0).halves();
-            let state = (is_whole && self.params.lane() == 0).then_some(address);
-            step.for_row(squares, self.width, S::widen(old), state)
+            arch::warp_barrier();
+            let state = (is_whole && self.params.lane() == 0).then_some(self.state.get(0));
+            step.for_row(squares, self.width, old, state)
         }
     }
 
@@ -213,12 +230,17 @@ impl<const ALIGNED: bool, const UPDATES: bool> Group<'_, ALIGNED, UPDATES> {
         // SAFETY: the row is this subgroup's alone, and the rule is the same for the whole launch.
         unsafe {
             let old = if writes { vector.load::<T>(self.target(), 0) } else { Quad::zeroed() };
+            let state = self.old_state(is_whole);
             let sums = if has_terms { self.sum::<T>(vector) } else { [T::Sum::ZERO; 8] };
             if exists && !is_whole {
                 self.keep::<T>(0, &sums);
             }
             if self.params.rule == Rule::ROW_WISE_ADAGRAD {
-                step = self.row_wise(step, Step::squares::<T, ALIGNED>(vector, &sums), is_whole);
+                step = self.row_wise(
+                    step,
+                    [state, Step::squares::<T, ALIGNED>(vector, &sums)],
+                    is_whole,
+                );
             }
             if writes {
                 let values = step.moved::<T>((self.table().1, vector.column), old, &sums);
@@ -238,6 +260,7 @@ impl<const ALIGNED: bool, const UPDATES: bool> Group<'_, ALIGNED, UPDATES> {
         // launch.
         unsafe {
             let ((table, row), mut squares) = (self.table(), T::Sum::ZERO);
+            let state = self.old_state(is_whole);
             for turn in 0..params.chunks + first_write {
                 let is_first = turn < params.chunks;
                 let chunk = if is_first { turn } else { turn - params.chunks };
@@ -251,7 +274,7 @@ impl<const ALIGNED: bool, const UPDATES: bool> Group<'_, ALIGNED, UPDATES> {
                 }
                 squares = squares.plus(Step::squares::<T, ALIGNED>(vector, &sums));
                 if is_row_wise && turn == first_write {
-                    step = self.row_wise(step, squares, is_whole);
+                    step = self.row_wise(step, [state, squares], is_whole);
                 }
                 if writes {
                     let direction = step.direction::<T, ALIGNED>((table, row, vector), &sums);

@@ -17,7 +17,7 @@ use super::front_end::PlanOnly;
 use super::join::Node;
 use super::tile::{Leaf, Tile, WEIGHTED_SHARED_BYTES};
 use crate::arch::{self, Params, Quad, Shared, Word};
-use crate::number::{Float, Number, Sum};
+use crate::number::{Float, Number};
 use crate::params::{BLOCK_THREADS, IndexKind, LEAF, NO_ROW, Rule, TABLES_TILE, TablesParams};
 use crate::tables::{Step, Table};
 
@@ -25,8 +25,8 @@ use crate::tables::{Step, Table};
 pub(crate) const TABLES_SHARED_BYTES: usize = WEIGHTED_SHARED_BYTES.next_multiple_of(16)
     + (16 * TABLES_TILE + 8 * (TABLES_TILE + LEAF)) as usize;
 
-/// Those, and for each leaf its row's state.
-pub(crate) const UPDATE_SHARED_BYTES: usize = TABLES_SHARED_BYTES + 16 * TABLES_TILE as usize;
+/// Those, and for each leaf the address of its row's state.
+pub(crate) const UPDATE_SHARED_BYTES: usize = TABLES_SHARED_BYTES + 8 * TABLES_TILE as usize;
 
 /// # Safety
 ///
@@ -72,7 +72,7 @@ unsafe fn fold_tile<T: Number<Sum: Float>, const ALIGNED: bool, const UPDATES: b
         };
         located.find_sources();
         arch::barrier();
-        located.find_targets::<T>();
+        located.find_targets();
         arch::barrier();
 
         if !UPDATES {
@@ -145,9 +145,8 @@ struct Located<'a, const UPDATES: bool> {
     targets: Shared<Quad>,
     /// For each staged entry, the address of its source row.
     sources: Shared<u64>,
-    /// Under row-wise Adagrad, for each leaf that is a whole group the address and the bits of its
-    /// row's state.
-    states: Shared<Quad>,
+    /// Under row-wise Adagrad, for each leaf the address of its row's state.
+    states: Shared<u64>,
 }
 
 /// Each method needs the list to be complete, and a barrier after the method before it.
@@ -201,7 +200,7 @@ impl<'a, const UPDATES: bool> Located<'a, UPDATES> {
     }
 
     #[inline(always)]
-    unsafe fn find_targets<T: Number>(self) {
+    unsafe fn find_targets(self) {
         let (params, mut listed) = (self.params, arch::thread_id());
         // SAFETY: the leaf is listed, and it and its first entry are this thread's.
         unsafe {
@@ -217,9 +216,7 @@ impl<'a, const UPDATES: bool> Located<'a, UPDATES> {
                 self.tile.keys.set(leaf.start(), row);
                 self.tile.rows.set(leaf.start(), number);
                 if UPDATES && params.rule == Rule::ROW_WISE_ADAGRAD {
-                    let address = table.array(1).at(row, 0);
-                    let state = if leaf.is_only() { T::Sum::read(address) } else { T::Sum::ZERO };
-                    self.states.set(listed, Quad::of_halves(address, T::Sum::narrow(state)));
+                    self.states.set(listed, table.array(1).at(row, 0));
                 }
                 listed += BLOCK_THREADS;
             }
