@@ -32,6 +32,10 @@ def _are_the_same(ours: list[Tensor], theirs: list[Tensor]) -> bool:
     return len(ours) == len(theirs) and all(map(operator.is_, ours, theirs))
 
 
+def _numbers_of_frozen(tables: list[Tensor]) -> list[int]:
+    return [number for number, table in enumerate(tables) if not table.requires_grad]
+
+
 class _Fused(torch.optim.Optimizer):
     #: The name of the update on the native side, and those of each table's states in its order.
     _RULE: ClassVar[str]
@@ -89,8 +93,7 @@ class _Fused(torch.optim.Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the rows that were used. With tables in host memory, it waits for the GPU."""
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
+        loss = None if closure is None else torch.enable_grad()(closure)()
         self._update()
         return loss
 
@@ -98,23 +101,25 @@ class _Fused(torch.optim.Optimizer):
     def _update(self) -> None:
         module, (group,) = self._tables, self.param_groups
         tables, kept = module._tables(), module._kept
-        self._require_complete(tables)
+        learners = [it for it in tables if it.requires_grad]
+        self._require_complete(tables, learners)
         if not kept:
             _native.await_checks()
             return
-        device, rate, factor = module._device(), group["lr"], None
+        crosses_bus, rate, factor = module._crosses_bus(), group["lr"], None
+        device = module._device() if crosses_bus else tables[0].device
         if isinstance(rate, Tensor) and not rate.is_cpu:
             factor, rate = rate.to(device, torch.float64).reshape(1), 1.0
         steps, *states = self._states_beside(tables, device)
         arrays: list[Any] = [tables, *states]
-        if module._crosses_bus():
+        if crosses_bus:
             locks = module._locks, *self._locks.values()
             arrays = [lock.of(it, device) for lock, it in zip(locks, arrays, strict=True)]
         _native.train_tables(
-            steps[0].view(1),
+            steps[0],
             (arrays[0], *module._rule()),
             arrays[1:],
-            [number for number, table in enumerate(tables) if not table.requires_grad],
+            [] if len(learners) == len(tables) else _numbers_of_frozen(tables),
             [(it.bags, it.grad) for it in kept],
             (self._RULE, float(rate), factor, group.get("betas", (0, 0)), group.get("eps", 0)),
         )
@@ -123,10 +128,10 @@ class _Fused(torch.optim.Optimizer):
             kept.clear()
             return
         kept[:] = [it for it in kept if it.is_in_graph]
-        if module._crosses_bus():
+        if crosses_bus:
             torch.cuda.current_stream(device).synchronize()
 
-    def _require_complete(self, tables: list[Tensor]) -> None:
+    def _require_complete(self, tables: list[Tensor], learners: list[Tensor]) -> None:
         """Refuses a step that would miss some of the gradient, or take another."""
         for number, table in enumerate(tables):
             if table.grad is not None:
@@ -134,7 +139,6 @@ class _Fused(torch.optim.Optimizer):
                     f"table {number} has a gradient from outside its module's lookups, or from "
                     "before this optimizer was made, which it cannot apply"
                 )
-        learners = [it for it in tables if it.requires_grad]
         for lookup in self._tables._kept:
             if lookup.grad._version != lookup.version:
                 raise RuntimeError(
@@ -148,12 +152,13 @@ class _Fused(torch.optim.Optimizer):
     def _states_beside(self, tables: list[Tensor], device: torch.device) -> list[list[Tensor]]:
         """The count of steps, and each state of all tables, after following the module's `to()`."""
         (group,), first = self.param_groups, tables[0]
-        if not _are_the_same(group["params"], tables):
-            self.state.update(
-                {new: self.state.pop(old) for old, new in zip(group["params"], tables, strict=True)}
-            )
+        # A lookup by a tensor runs Python, so the states are kept in the tables' order.
+        if not _are_the_same([*self.state], tables):
+            moved = {new: self.state[old] for old, new in zip(group["params"], tables, strict=True)}
+            self.state.clear()
+            self.state.update(moved)
             group["params"] = tables
-        states, place = [self.state[it] for it in tables], (first.device, accumulator(first.dtype))
+        states, place = [*self.state.values()], (first.device, accumulator(first.dtype))
         if states[0]["step"].device != device or any(
             (states[0][it].device, states[0][it].dtype) != place for it in self._STATES
         ):

@@ -71,6 +71,15 @@ impl<'py> Operand<'py> {
         })
     }
 
+    /// A tensor of no dimensions becomes a list of one.
+    pub fn into_list(mut self) -> Self {
+        if self.shape.is_empty() {
+            self.shape.push(1);
+            self.strides.push(1);
+        }
+        self
+    }
+
     /// Both rows of a matrix that has two.
     pub fn two_rows(self) -> Result<[Self; 2]> {
         let (&[2, len], &[between, stride]) = (&self.shape[..], &self.strides[..]) else {

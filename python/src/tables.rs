@@ -71,7 +71,7 @@ impl<'py> TableList<'py> {
             tables: self.tables(self.list(false)?)?,
             bags: bags.of(first)?,
             is_wide,
-            checked: None,
+            kept: None,
         })
     }
 }
@@ -97,11 +97,16 @@ pub fn pool_bags(
     out: Operand,
     tables: TableList,
     bags: Bags,
-    checked: Option<Operand>,
+    kept: Option<[Operand; 2]>,
 ) -> Result<()> {
     run_with(Checks::First, NAME, &out, out.output("out"), || {
-        let checked = checked.as_ref().map(|it| it.output("the checked index")).transpose()?;
-        Ok(Pool { checked, ..tables.pool(&bags, &out)? })
+        let kept = match &kept {
+            Some([index, offsets]) => {
+                Some([index.output("the kept index")?, offsets.output("the kept offsets")?])
+            }
+            None => None,
+        };
+        Ok(Pool { kept, ..tables.pool(&bags, &out)? })
     })
 }
 
@@ -134,6 +139,7 @@ pub fn train_tables(
     lookups: Vec<(Bags, Operand)>,
     rule: Rule,
 ) -> Result<()> {
+    let steps = steps.into_list();
     let Rule(ref name, rate, ref factor, betas, eps) = rule;
     let optimizer = match name.as_str() {
         "SGD" => Optimizer::Sgd,

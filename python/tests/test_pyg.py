@@ -363,7 +363,7 @@ def test_a_shortcut_has_the_bits_of_the_general_path(name, dtype, rand, edges, m
         return [outcome(fast, it, {}) for it in calls], differentiated_twice(fast, x, edges)
 
     found = outcomes()
-    monkeypatch.setattr("gatherix.pyg._shortcuts.is_eager", lambda: False)
+    monkeypatch.setattr("gatherix.pyg._shortcuts.are_plain", lambda *_: False)
     torch.testing.assert_close(found, outcomes(), atol=0, rtol=0)
 
 

@@ -230,6 +230,7 @@ def test_the_next_batch_may_take_a_lookups_place_before_the_step(mode, bounds, d
         tables(*lists).backward(grad.to(device, torch.float64))
         for it in lists:
             it.zero_()
+        assert optimizer.state[grad] == {}
         optimizer.step()
     torch.testing.assert_close([*ours.weights], [*theirs.weights])
 

@@ -34,7 +34,7 @@ fn pool<'a, T: Float>(
         tables: tables_of::<T>(list.collect(), mode, options.bounds)?,
         bags,
         is_wide: false,
-        checked: None,
+        kept: None,
     })
 }
 

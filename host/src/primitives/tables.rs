@@ -118,20 +118,17 @@ impl Operation for Pool<'_> {
     {
         out.require_like(&self.result()?)?;
         if self.tables.any_in_host() {
-            ensure!(
-                self.checked.is_none(),
-                Argument,
-                "tables in host memory give no checked index"
-            );
+            ensure!(self.kept.is_none(), Argument, "a lookup in host memory cannot be kept");
             return self.fetched(recorder)?.record(recorder, out);
         }
         let lookups = self.tables.declared(recorder, &self.bags, out)?;
         recorder.write(&out);
-        let (on_cpu, checked) = (lookups.clone(), self.checked);
-        if let Some(checked) = &checked {
+        let (on_cpu, checked) = (lookups.clone(), self.kept.map(|it| it[0]));
+        if let Some([checked, offsets]) = &self.kept {
             checked.require_like(&Layout::list(lookups.len(), size_of::<u32>())?)?;
             checked.layout.require_contiguous()?;
             recorder.write(checked);
+            recorder.copy(self.bags.offsets.memory().named("offsets"), *offsets)?;
         }
         // SAFETY: all is checked and declared above.
         unsafe {

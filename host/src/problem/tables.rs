@@ -122,8 +122,9 @@ pub struct Pool<'a> {
     pub bags: Bags<'a>,
     /// Whether the result is of accumulators.
     pub is_wide: bool,
-    /// A second output: a `u32` for each entry, which can stand for the index in a later step.
-    pub checked: Option<RawView<'a>>,
+    /// Further outputs, which can stand for the index and the offsets in a later step: a `u32` for
+    /// each entry, and a copy.
+    pub kept: Option<[RawView<'a>; 2]>,
 }
 
 /// The gradient of a [`Pool`]'s weights, from that of its result.

@@ -1,7 +1,8 @@
 """The primitives that every operator is composed of. Each stands with all its rules."""
 
 from .attention import Attention
-from .base import Primitive, is_eager
+from .autograd import BareFunction
+from .base import Primitive, are_plain, is_eager
 from .cat import GatherCat
 from .extreme import Extreme
 from .graph import GcnWeights, ListEdges, Permute, Route, SortEdges, edge_memory
@@ -20,6 +21,7 @@ __all__ = [
     "OFFSETS",
     "Attention",
     "Bags",
+    "BareFunction",
     "Extreme",
     "Gather",
     "GatherCat",
@@ -40,6 +42,7 @@ __all__ = [
     "Sort",
     "SortEdges",
     "Update",
+    "are_plain",
     "count_edges",
     "distinct",
     "edge_memory",

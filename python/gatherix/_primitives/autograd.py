@@ -6,7 +6,7 @@ of the Autograd key, as PyTorch's own operators have. `torch.func` runs one for 
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -16,11 +16,17 @@ from torch.autograd import forward_ad
 from .base import Operands, Primitive, as_sequence
 
 
-class Node(torch.autograd.function._SingleLevelFunction):
-    """`apply(call, compute, *operands)`. `compute` may change and return the first operand."""
+class BareFunction(torch.autograd.function._SingleLevelFunction):
+    """A function whose `apply` runs no Python of PyTorch's, and so does not serve `torch.func`."""
+
+    apply: ClassVar[Callable[..., Tensor]]
 
     #: An optimizer's step need not wait for the calls of such a backward pass.
     repeats_its_index = True
+
+
+class Node(BareFunction):
+    """`apply(call, compute, *operands)`. `compute` may change and return the first operand."""
 
     @staticmethod
     def forward(

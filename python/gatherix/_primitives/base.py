@@ -199,6 +199,11 @@ def is_eager() -> bool:
     )
 
 
+def are_plain(*arguments: object) -> bool:
+    """Whether a call on these needs nothing of the dispatcher but autograd."""
+    return is_eager() and _native.survey(arguments) is not None
+
+
 def total(terms: Sequence[Tensor]) -> Tensor:
     return functools.reduce(torch.add, terms)
 

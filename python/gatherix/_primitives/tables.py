@@ -113,15 +113,9 @@ class PoolBags(_OverTables):
         batch = (self.offsets.shape[0] - 1) // len(self.tables)
         return [self._empty(batch, sum([it.shape[1] for it in self.tables]))]
 
-    def run(self, out: Tensor, checked: Tensor | None = None) -> None:
+    def run(self, out: Tensor) -> None:
         bags = self.index, self.offsets, self.weights
-        _native.pool_bags(out, (self.tables, self.mean, self.policy), bags, checked)
-
-    def with_checked_index(self) -> tuple[Tensor, Tensor]:
-        """The result and a copy of the index, which is free, for a call that needs no autograd."""
-        (out,), checked = self.allocate(), self.index.new_empty(len(self.index), dtype=torch.uint32)
-        self.run(out, checked)
-        return out, checked
+        _native.pool_bags(out, (self.tables, self.mean, self.policy), bags, None)
 
     def vjp(self, grad: Tensor, needs: Needs) -> Operands:
         grad, of_weights = cast(grad, self.dtype), None

@@ -19,8 +19,8 @@ from .._arguments import (
     require_list,
 )
 from .._host_memory import on_huge_pages
-from .._primitives import Bags, PoolBags
-from ._gradients import Kept, ToHost, keep
+from .._primitives import Bags, PoolBags, are_plain
+from ._gradients import Keep, Kept, PoolAndKeep, ToHost, require_trainable
 from ._guards import guard, require_unreplicated
 from ._host import Locks, fetch
 
@@ -125,8 +125,10 @@ class EmbeddingBags(Module):
 
     def _tables(self) -> list[Any]:
         # Iterating over the list itself takes a microsecond for each.
-        own = self.weights._parameters
-        return [*(own.values() if len(own) == len(self.weights) else self.weights)]
+        listed = self.weights
+        return [
+            *(listed._parameters.values() if len(listed._parameters) == len(listed) else listed)
+        ]
 
     def _device(self) -> torch.device:
         """Where lookups and steps run."""
@@ -216,10 +218,19 @@ class EmbeddingBags(Module):
 
     def _pool(self, bags: Bags, wide: bool) -> Tensor:
         tables = self._tables()
-        trains = torch.is_grad_enabled() and any(it.requires_grad for it in tables)
-        if trains or self._crosses_bus():
-            return self._pool_outside_graph(tables, bags, wide)  # type: ignore[no-any-return]
+        learners = [it for it in tables if it.requires_grad] if torch.is_grad_enabled() else []
+        is_usual = bags.weights is None and not (wide or self._in_host)
+        if learners and is_usual and are_plain(tables, bags) and self._optimizers:
+            return self._pool_and_keep(tables, learners, bags)
+        if learners or self._crosses_bus():
+            return self._pool_outside_graph(tables, learners, bags, wide)  # type: ignore[no-any-return]
         return self._pool_plainly(tables, bags, wide)
+
+    def _pool_and_keep(self, tables: list[Tensor], learners: list[Tensor], bags: Bags) -> Tensor:
+        require_unreplicated(learners)
+        require_trainable(learners)
+        given = tables, *self._rule()
+        return PoolAndKeep.apply(learners[0], learners, given, bags, self._kept)
 
     def _pool_plainly(self, tables: list[Tensor], bags: Bags, wide: bool) -> Tensor:
         (mean, policy), (index, offsets, weights) = self._rule(), bags
@@ -228,8 +239,9 @@ class EmbeddingBags(Module):
         )()
 
     @torch.compiler.disable(reason="its tables have no dense gradient, or are in host memory")  # type: ignore[untyped-decorator]
-    def _pool_outside_graph(self, tables: list[Tensor], bags: Bags, wide: bool) -> Tensor:
-        learners = [it for it in tables if it.requires_grad] if torch.is_grad_enabled() else []
+    def _pool_outside_graph(
+        self, tables: list[Tensor], learners: list[Tensor], bags: Bags, wide: bool
+    ) -> Tensor:
         require_unreplicated(learners)
         keeps = self._optimizers and not torch._C._are_functorch_transforms_active()
         if not keeps and not self._crosses_bus():
@@ -240,14 +252,12 @@ class EmbeddingBags(Module):
                 fetch(self._locks.of(tables, self._home.device), bags, policy),
                 FILL,
             )
-        call = PoolBags(
+        pooled = PoolBags(
             rows, index, offsets, policy, wide, True, [], weights, mean, tables[0].dtype
-        )
+        )()
         if not learners:
-            return call()
+            return pooled
         if not self._optimizers:
-            return ToHost.apply(call(), bags, self._rule(), *tables)  # type: ignore[no-any-return]
-        if rows is not tables or call.survey() is not False:
-            return keep(call(), learners, bags, self._kept, owns_index=False)
-        pooled, index = call.with_checked_index()
-        return keep(pooled, learners, Bags(index, offsets, weights), self._kept, owns_index=True)
+            return ToHost.apply(pooled, bags, self._rule(), *tables)  # type: ignore[no-any-return]
+        require_trainable(learners)
+        return Keep.apply(pooled, learners[0], learners, bags, self._kept)  # type: ignore[no-any-return]

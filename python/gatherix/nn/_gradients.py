@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from .. import _native
 from .._arguments import accumulator, cast
-from .._primitives import Bags, sparse_gradients
+from .._primitives import Bags, BareFunction, sparse_gradients
 from .._streams import is_capturing
 
 
@@ -25,21 +26,20 @@ class Kept:
     is_in_graph: bool
 
 
-def keep(
-    pooled: Tensor, learners: list[Tensor], bags: Bags, kept: list[Kept], *, owns_index: bool
-) -> Tensor:
-    """`pooled`, whose backward pass adds its lookup to `kept`."""
+def require_trainable(learners: list[Tensor]) -> None:
     for table in learners:
         if table._backward_hooks or table._post_accumulate_grad_hooks or type(table) is Tensor:
             raise RuntimeError(
                 "an optimizer of gatherix's can train neither a table that has a hook on its "
                 "gradient, which is never stored, nor a tensor in the place of the module's own"
             )
-    return _Keep.apply(pooled, learners[0], learners, bags, kept, owns_index)  # type: ignore[no-any-return]
 
 
-class _Keep(torch.autograd.Function):
-    """The first table stands for them all in the graph, where each would cost the host 3 µs."""
+class Keep(torch.autograd.Function):
+    """The identity, whose backward pass adds the lookup to `kept`.
+
+    The `first` learner stands for them all in the graph, where each would cost the host 3 µs.
+    """
 
     repeats_its_index = True
 
@@ -47,14 +47,12 @@ class _Keep(torch.autograd.Function):
     def forward(
         ctx: Any,
         pooled: Tensor,
-        _: Tensor,
+        first: Tensor,
         learners: list[Tensor],
         bags: Bags,
         kept: list[Kept],
-        owns_index: bool,
     ) -> Tensor:
-        ctx.learners, ctx.kept, ctx.dtype = learners, kept, learners[0].dtype
-        ctx.owns_index = owns_index
+        ctx.learners, ctx.kept, ctx.dtype = learners, kept, first.dtype
         ctx.save_for_backward(*bags)
         ctx.mark_dirty(pooled)
         return pooled
@@ -66,10 +64,41 @@ class _Keep(torch.autograd.Function):
             # The caller may fill these with the next batch before the step.
             if weights is not None:
                 weights = weights.detach().to(accumulator(ctx.dtype), copy=True)
-            bags = Bags(index if ctx.owns_index else index.clone(), offsets.clone(), weights)
-            own = cast(grad.detach(), ctx.dtype)
-            ctx.kept.append(Kept(ctx.learners, bags, own, own._version, is_capturing()))
-        return grad if ctx.needs_input_grad[0] else None, None, None, None, None, None
+            _add_lookup(ctx, Bags(index.clone(), offsets.clone(), weights), grad)
+        return grad if ctx.needs_input_grad[0] else None, None, None, None, None
+
+
+class PoolAndKeep(BareFunction):
+    """A lookup without weights and its `Keep`, as one call that copies the bags on its way."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        first: Tensor,
+        learners: list[Tensor],
+        tables: tuple[list[Tensor], bool, int],
+        bags: Bags,
+        kept: list[Kept],
+    ) -> Tensor:
+        (index, offsets, _), widths = bags, [it.size(1) for it in tables[0]]
+        ctx.learners, ctx.kept, ctx.dtype = learners, kept, first.dtype
+        out = first.new_empty((offsets.size(0) - 1) // len(widths), sum(widths))
+        copies = index.new_empty(index.size(0), dtype=torch.uint32), torch.empty_like(offsets)
+        _native.pool_bags(out, tables, bags, copies)
+        ctx.save_for_backward(*copies)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, ...]:
+        if _is_wanted(ctx.next_functions[0][0]):
+            index, offsets = ctx.saved_tensors
+            _add_lookup(ctx, Bags(index, offsets, None), grad)
+        return None, None, None, None, None
+
+
+def _add_lookup(ctx: Any, bags: Bags, grad: Tensor) -> None:
+    own = cast(grad.detach(), ctx.dtype)
+    ctx.kept.append(Kept(ctx.learners, bags, own, own._version, is_capturing()))
 
 
 def _is_wanted(node: Any) -> bool:

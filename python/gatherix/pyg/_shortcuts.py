@@ -4,17 +4,15 @@ They build the plan within that call, and give the bits of the general path. A g
 itself differentiated or traced takes that path.
 """
 
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.autograd.function import _SingleLevelFunction
 
 from .. import _native
 from .._arguments import ERROR, FILL, accumulator
 from .._edge_plan import EdgePlan
-from .._primitives import Attention, Map, Reduce, count_edges, edge_memory, is_eager
+from .._primitives import Attention, BareFunction, Map, Reduce, are_plain, count_edges, edge_memory
 
 #: The memory of a plan, its size, and whether it has self-loops in the place of the given ones.
 Layout: TypeAlias = tuple[Tensor, Tensor, int, int, bool]
@@ -22,12 +20,7 @@ Layout: TypeAlias = tuple[Tensor, Tensor, int, int, bool]
 
 def is_usual(layer: Any, edges: Any, *rows: Tensor) -> bool:
     """Whether a call has a plain `edge_index`, and needs nothing of PyTorch but autograd."""
-    return (
-        type(edges) is Tensor
-        and layer.flow == "source_to_target"
-        and is_eager()
-        and _native.survey((edges, *rows)) is not None
-    )
+    return type(edges) is Tensor and layer.flow == "source_to_target" and are_plain(edges, *rows)
 
 
 def layout_of(edges: Tensor, sources: int, targets: int, with_loops: bool) -> Layout:
@@ -36,7 +29,7 @@ def layout_of(edges: Tensor, sources: int, targets: int, with_loops: bool) -> La
 
 
 def _is_plain(grad: Tensor) -> bool:
-    return not torch.is_grad_enabled() and is_eager() and _native.survey((grad,)) is not None
+    return not torch.is_grad_enabled() and are_plain(grad)
 
 
 def _ends(layout: Layout) -> tuple[Map, Map]:
@@ -45,12 +38,7 @@ def _ends(layout: Layout) -> tuple[Map, Map]:
     return plan._ends()
 
 
-class _Shortcut(_SingleLevelFunction):
-    apply: ClassVar[Callable[..., Tensor]]
-    repeats_its_index = True
-
-
-class Summed(_Shortcut):
+class Summed(BareFunction):
     """`spmm` of a matrix. With `normalizes`, by the plan's `gcn_weights`."""
 
     @staticmethod
@@ -78,7 +66,7 @@ class Summed(_Shortcut):
         return out, None, None, None, None
 
 
-class Attended(_Shortcut):
+class Attended(BareFunction):
     """The primitive `Attention`, without a bias. Its `mask` has no gradient."""
 
     @staticmethod
