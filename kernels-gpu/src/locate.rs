@@ -5,7 +5,7 @@
 use core::mem::offset_of;
 
 use crate::arch::{self, Params, Shared, Word};
-use crate::block::offset;
+use crate::block::{offset, own_item};
 use crate::lookup::{Checked, Found, Row};
 use crate::params::{
     BLOCK_THREADS, ErrorRecord, IndexList, LOCATE_ITEMS, LocateAxis, LocateParams, Located,
@@ -103,10 +103,7 @@ impl Checked for Index<'_> {
 #[inline(always)]
 pub(crate) unsafe fn locate(params: Params<LocateParams>, _: Shared) {
     let (index, rows) = (Index(&params), params.rows);
-    let block = u64::from(arch::block_id()) * LOCATE_ITEMS as u64;
-    let position = |item: usize| {
-        (block + item as u64) * u64::from(BLOCK_THREADS) + u64::from(arch::thread_id())
-    };
+    let position = |item| own_item::<LOCATE_ITEMS>(arch::block_id().into(), item);
     let (mut positions, mut bad) = ([0; LOCATE_ITEMS], false);
     unrolled!(item in LOCATE_ITEMS => { positions[item] = position(item).min(rows.len - 1); });
     // SAFETY: positions are clamped to the index, and every thread reaches the status.

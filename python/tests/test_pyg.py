@@ -349,15 +349,18 @@ def differentiated_twice(model, x, edges):
     return first, torch.autograd.grad(first.square().sum(), x)
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, "autocast"])
 @pytest.mark.parametrize("name", [*LAYERS, "dropout"])
 def test_a_shortcut_has_the_bits_of_the_general_path(name, dtype, rand, edges, monkeypatch):
     make = LAYERS.get(name, layer("GATConv", WIDTH, 4, dropout=0.5))
+    autocast = torch.autocast(edges.device.type, torch.bfloat16, enabled=dtype == "autocast")
+    dtype = torch.float32 if dtype == "autocast" else dtype
     fast, x = accelerate(make().to(edges.device, dtype)), rand(NODES, WIDTH).to(dtype)
     calls = [(x, edges), (x, edges.int().T.contiguous().T), (x, edges[:, :1])]
     if name in BIPARTITE:
         calls.append(((x, x[:TARGETS]), edges))
     fast(x, edges)
+    fast.forward = autocast(fast.forward)
 
     def outcomes():
         return [outcome(fast, it, {}) for it in calls], differentiated_twice(fast, x, edges)

@@ -231,6 +231,11 @@ impl<'a, T: Summable> Fixed<'a, T> {
         record!(gat_attention, gat_attention_backward, &scores[0], &scores[1], &a);
         record!(gatv2_attention, gatv2_attention_backward, &a, &b, &attention);
         record!(dot_attention, dot_attention_backward, &a, &b, &c);
+        match size_of::<T>() {
+            4 => self.record("gcn_weights", &edges.gcn_weights::<f32>(on)?)?,
+            8 => self.record("gcn_weights", &edges.gcn_weights::<f64>(on)?)?,
+            _ => {}
+        }
         self.training()
     }
 

@@ -90,7 +90,8 @@ impl<T: Trainable> Lookup<T> {
             for _ in 0..if rows == 0 {
                 0
             } else if is_huge {
-                1100
+                // The longer is more than one block sorts.
+                case.rng.choice([1100, 4200]).unwrap()
             } else {
                 case.rng.usize(..=most / shapes.len().isqrt())
             } {

@@ -72,11 +72,6 @@ pub struct Quad(pub u32, pub u32, pub u32, pub u32);
 
 impl Quad {
     #[inline(always)]
-    pub(crate) fn of_halves(low: u64, high: u64) -> Self {
-        Self(low as u32, (low >> 32) as u32, high as u32, (high >> 32) as u32)
-    }
-
-    #[inline(always)]
     pub(crate) fn halves(self) -> (u64, u64) {
         let join = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
         (join(self.0, self.1), join(self.2, self.3))

@@ -9,8 +9,8 @@ use super::{
     Divisor, IndexList, List, MAX_PARAMS_BYTES, OffsetList, PlanAddresses, ReduceParams, Reporter,
 };
 
-/// The most entries that a block sums.
-pub const TABLES_TILE: u32 = 512;
+/// The most entries that a block sums. `tables/pooled` takes 999 µs with 512, and 992 with 384.
+pub const TABLES_TILE: u32 = 384;
 
 /// Where the elements of a matrix are.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -75,9 +75,8 @@ def _at_once(
     layer: Any, name: str, inputs: Sequence[Tensor], factor: float, edges: Any, size: Sequence[int]
 ) -> Tensor | None:
     """The shortcut for edges that come without features, where it serves."""
-    dtype = inputs[0].dtype
-    is_wide = dtype == inputs[1].dtype == inputs[2].dtype == accumulator(dtype)
-    if not (is_wide and is_usual(layer, edges, *inputs)):
+    alike = inputs if name == "dot_attention" else inputs[:2]
+    if len({it.dtype for it in alike}) > 1 or not is_usual(layer, edges, *inputs):
         return None
     layout = layout_of(edges, size[0], size[1], name != "dot_attention" and layer.add_self_loops)
     mask = _mask(layer, layout[0], inputs[0])
@@ -205,7 +204,10 @@ def gat(
             (of_second,) = _scores(second, layer.att_dst)
     values, slope = _in_heads(layer, first), layer.negative_slope
     if not asks and edge_attr is None and size is None and second is not None:
-        inputs, nodes = (of_first, of_second, values), (first.shape[0], second.shape[0])
+        inputs, nodes = (
+            (widened(of_first), widened(of_second), values),
+            (first.shape[0], second.shape[0]),
+        )
         if (out := _at_once(layer, "gat_attention", inputs, slope, edge_index, nodes)) is not None:
             return _gat_result(layer, out, layer.att_src, residual)
     plan, features = _gat_graph(layer, (first, second), edge_index, size, edge_attr)
@@ -242,7 +244,9 @@ def gatv2(
     inputs, slope = (source, target, layer.att[0]), layer.negative_slope
     if not asks and edge_attr is None:
         nodes = source.shape[0], target.shape[0]
-        out = _at_once(layer, "gatv2_attention", inputs, slope, edge_index, nodes)
+        out = _at_once(
+            layer, "gatv2_attention", (source, target, widened(inputs[2])), slope, edge_index, nodes
+        )
         if out is not None:
             return _gat_result(layer, out, layer.att, residual)
     plan, features = _gat_graph(layer, (source, target), edge_index, None, edge_attr)

@@ -43,6 +43,13 @@ def _require_plain(layer: Any, x: Any, edges: Any, weights: Tensor | None = None
         raise Unfused("its sparse matrix had more than one number for an edge")
 
 
+def _stays_narrow(rows: Tensor, dtype: torch.dtype) -> bool:
+    """Whether rows are summed in their own type, for a result of `dtype`."""
+    return rows.dtype == dtype or (
+        dtype == torch.float32 and torch.is_autocast_enabled(rows.device.type)
+    )
+
+
 def _aggregate(
     layer: Any, x: Tensor, plan: EdgePlan, weights: Tensor | None, dtype: torch.dtype | None = None
 ) -> Tensor:
@@ -51,8 +58,7 @@ def _aggregate(
         dtype = x.dtype
     else:
         dtype = torch.promote_types(x.dtype, weights.dtype if dtype is None else dtype)
-        stays_narrow = dtype == torch.float32 and torch.is_autocast_enabled(x.device.type)
-        x = x if stays_narrow else cast(x, dtype)
+        x = x if _stays_narrow(x, dtype) else cast(x, dtype)
         weights = cast(weights if weights.dim() == 1 else weights.flatten(), accumulator(x.dtype))
     if x.dim() == 2:
         return cast(spmm(x, plan, weights, fold_of(layer)), dtype)
@@ -141,14 +147,15 @@ def gcn(layer: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = Non
         raise Unfused("its features were not floats")
     rows, fill = mapped(layer.lin, x), 2 if layer.improved else 1
     has_cache = layer.cached or layer._cached_edge_index is not None
-    if edge_weight is None and not has_cache and rows.dtype == x.dtype:
+    dtype = torch.promote_types(rows.dtype, x.dtype) if layer.normalize else rows.dtype
+    if edge_weight is None and not has_cache and _stays_narrow(rows, dtype):
         with_loops = layer.normalize and layer.add_self_loops
         out = _at_once(layer, rows, edge_index, x.shape[-2], layer.normalize, with_loops)
         if out is not None:
-            return biased(out, layer.bias)
-    plan, weights, dtype = _cached_or_normalized(layer, x, edge_index, edge_weight, fill)
+            return biased(cast(out, dtype), layer.bias)
+    plan, weights, of_weights = _cached_or_normalized(layer, x, edge_index, edge_weight, fill)
     plan = plan if layer.cached else for_last_use(plan, edge_index)
-    return biased(_aggregate(layer, rows, plan, weights, dtype), layer.bias)
+    return biased(_aggregate(layer, rows, plan, weights, of_weights), layer.bias)
 
 
 def sg(layer: Any, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Any:

@@ -81,7 +81,8 @@ class Attended(BareFunction):
     ) -> Tensor:
         values = inputs[0 if name == "gatv2_attention" else 2]
         _, heads, width = values.shape
-        out, normalizers = (values.new_empty(layout[3], heads, it) for it in (width, 2))
+        out = values.new_empty(layout[3], heads, width)
+        normalizers = values.new_empty(layout[3], heads, 2, dtype=accumulator(values.dtype))
         _native.layer_attention((name, inputs, None, mask, factor), edges, layout, out, normalizers)
         ctx.save_for_backward(*layout[:2], mask, out, normalizers, *inputs)
         ctx.rest, ctx.name, ctx.factor = layout[2:], name, factor

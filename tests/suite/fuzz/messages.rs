@@ -42,7 +42,7 @@ pub fn messages<T: Summable + Float>(draw: &mut Draw, sizes: &Sizes) -> Written 
         draw.pick(&[Sum, Sum, Mean, Min, Max, Prod]),
         draw.pick(&[Saved::Sum, Saved::Mean, Saved::Arg(arg.view()?)]),
     );
-    let result = match draw.rng.u8(..7) {
+    let result = match draw.rng.u8(..8) {
         0 | 1 => {
             return both_forms!(draw, spmm, spmm_into, spmm_workspace, (x, edges, how), options);
         }
@@ -50,6 +50,13 @@ pub fn messages<T: Summable + Float>(draw: &mut Draw, sizes: &Sizes) -> Written 
         3 => spmm_weights_backward(stream, grad, x, edges, saved, options),
         4 => sddmm(stream, x, grad, edges, SddmmOptions::new()),
         5 => sddmm_backward(stream, weights, grad, edges, SddmmOptions::new()),
+        6 => {
+            let square =
+                &self::edges(draw, &Sizes { groups: sizes.rows, slice: vec![], ..*sizes })?;
+            let (narrow, wide) =
+                (square.gcn_weights::<f32>(stream)?, square.gcn_weights::<f64>(stream)?);
+            return Ok([bytes(draw, &narrow)?, bytes(draw, &wide)?].concat());
+        }
         _ => {
             let (k, experts) = (draw.extent(4), draw.count(sizes.groups));
             let choice =
