@@ -470,7 +470,7 @@ def test_the_example_ends_with_the_same_weights_in_two_processes(device, run_pyt
 
 @pytest.mark.parametrize("name", ["gcn", "sage", "graph", "gat-options", "gatv2", "transformer"])
 def test_the_biases_of_many_nodes(name, rand, edges, monkeypatch):
-    monkeypatch.setattr("gatherix.pyg._bias._LEAST_ELEMENTS", 1)
+    monkeypatch.setattr("gatherix.pyg._dense._LEAST_ELEMENTS", 1)
     x, calls = rand(NODES, WIDTH), []
     theirs = LAYERS[name]().to(x)
     fast = accelerate(copy.deepcopy(theirs))
@@ -489,3 +489,15 @@ def test_the_biases_of_many_nodes(name, rand, edges, monkeypatch):
             lin.register_forward_hook(lambda lin, _, out: calls.append(lin) or 2 * out)
     torch.testing.assert_close(derivatives(fast), derivatives(theirs))
     assert calls
+
+
+def test_a_gat_on_many_nodes_adds_the_gradient_of_its_scores_in_place(rand, edges, monkeypatch):
+    monkeypatch.setattr("gatherix.pyg._dense._LEAST_ELEMENTS", 1)
+    x = rand(NODES, WIDTH)
+    theirs = LAYERS["gat"]().to(x)
+    fast = accelerate(copy.deepcopy(theirs))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        found = outcome(fast, (x, edges), {}), differentiated_twice(fast, x, edges)
+    assert "aten::addmm_" in {it.name for it in profile.events()}
+    expected = outcome(theirs, (x, edges), {}), differentiated_twice(theirs, x, edges)
+    torch.testing.assert_close(found, expected)

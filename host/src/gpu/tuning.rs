@@ -303,8 +303,7 @@ pub(super) const TABLES_LOOKAHEAD: u32 = 1;
 /// vectors those would rise from 210 to 248, and bags of 50 from 180 to 341.
 pub(super) fn wants_whole_nodes(len: u64, groups: u64, vectors: u64, device: &Properties) -> bool {
     let threads = groups.max(len / 256).saturating_mul(vectors).saturating_mul(WARP.into());
-    let are_long = len >= 128 * groups;
-    is_small(threads, device) || are_long && (vectors == 1 || is_small(threads / 2, device))
+    is_small(threads, device) || (vectors == 1 && len >= 128 * groups)
 }
 
 /// The logarithm of the threads that should share each of the `vectors` of a graph's `leaves`, if

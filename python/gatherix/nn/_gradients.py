@@ -80,10 +80,10 @@ class PoolAndKeep(BareFunction):
         bags: Bags,
         kept: list[Kept],
     ) -> Tensor:
-        (index, offsets, _), widths = bags, [it.size(1) for it in tables[0]]
+        (index, offsets, _), widths = bags, [it.shape[1] for it in tables[0]]
         ctx.learners, ctx.kept, ctx.dtype = learners, kept, first.dtype
-        out = first.new_empty((offsets.size(0) - 1) // len(widths), sum(widths))
-        copies = index.new_empty(index.size(0), dtype=torch.uint32), torch.empty_like(offsets)
+        out = first.new_empty((offsets.shape[0] - 1) // len(widths), sum(widths))
+        copies = index.new_empty(index.shape[0], dtype=torch.uint32), torch.empty_like(offsets)
         _native.pool_bags(out, tables, bags, copies)
         ctx.save_for_backward(*copies)
         return out

@@ -21,7 +21,7 @@ from .._edge_plan import EdgePlan, ends_of
 from .._messages import sddmm, spmm
 from .._primitives import Gather, Reduce, Softmax, count_edges
 from .._reductions import index_reduce
-from ._bias import biased, is_plain, mapped
+from ._dense import biased, forked, is_plain, mapped
 from ._graph import (
     Graph,
     Unfused,
@@ -165,16 +165,15 @@ def _with_weights(layer: Any, out: Tensor, plan: EdgePlan, weights: Tensor | Non
     return out, compacted(plan, weights.to(out.dtype), is_reversed(layer))
 
 
-def _scores(rows: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
-    """Each head's dot product with each of the vectors, in one pass over the flat rows."""
-    blocks = torch.diag_embed(torch.cat(vectors).mT, dim1=1, dim2=2)
-    return linear(rows, blocks.view(-1, rows.shape[1])).chunk(len(vectors), 1)
+def _blocks(*vectors: Tensor) -> Tensor:
+    """The linear map from flat rows to each head's dot product with each of the vectors."""
+    return torch.diag_embed(torch.cat(vectors).mT, dim1=1, dim2=2).view(-1, vectors[0].numel())
 
 
 def _edge_scores(layer: Any, features: Tensor) -> Tensor:
     lin = layer.lin_edge
     if not is_plain(lin) or lin.bias is not None:
-        return _scores(lin(features), layer.att_edge)[0]
+        return linear(lin(features), _blocks(layer.att_edge))
     # Two linear maps make one, whose result has no row for each edge.
     weight: Tensor = lin.weight.view(layer.heads, layer.out_channels, -1)
     return features @ torch.sum(weight * layer.att_edge[0, ..., None], 1).T
@@ -193,15 +192,15 @@ def gat(
     asks = _asks_for_weights(layer, edge_index, edge_attr, return_attention_weights)
     residual = None if second is None or layer.res is None else mapped(layer.res, second)
     if isinstance(x, Tensor) and layer.lin is not None:
-        first = second = mapped(layer.lin, x)
-        of_first, of_second = _scores(first, layer.att_src, layer.att_dst)
+        first, both = forked(mapped(layer.lin, x), _blocks(layer.att_src, layer.att_dst))
+        second, (of_first, of_second) = first, both.chunk(2, 1)
     else:
         maps = (layer.lin_src, layer.lin_dst) if layer.lin is None else (layer.lin, layer.lin)
         first = mapped(maps[0], first)
-        (of_first,) = _scores(first, layer.att_src)
+        of_first = linear(first, _blocks(layer.att_src))
         if second is not None:
             second = mapped(maps[1], second)
-            (of_second,) = _scores(second, layer.att_dst)
+            of_second = linear(second, _blocks(layer.att_dst))
     values, slope = _in_heads(layer, first), layer.negative_slope
     if not asks and edge_attr is None and size is None and second is not None:
         inputs, nodes = (

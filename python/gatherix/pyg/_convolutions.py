@@ -13,7 +13,7 @@ from .._messages import spmm
 from .._primitives import Reduce, Sddmm
 from .._reductions import index_reduce
 from .._scatters import index_copy_
-from ._bias import biased, mapped
+from ._dense import biased, mapped
 from ._graph import (
     Cached,
     Graph,

@@ -1,6 +1,6 @@
-"""A layer's biases, whose gradients gatherix sums at the memory's speed.
+"""A layer's dense steps, whose gradients are faster here than in autograd on many nodes.
 
-On an H100, PyTorch's own sums made a step of `model/transformer` 14% slower.
+On an H100, PyTorch's own sums for the biases made a step of `model/transformer` 14% slower.
 """
 
 from typing import Any
@@ -36,6 +36,29 @@ class _Added(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         ends = torch.arange(0, len(grad) + 1, len(grad), device=grad.device)
         return grad, segment_reduce(grad, ends, "sum").squeeze(0)
+
+
+class _Forked(torch.autograd.Function):
+    """The `rows`, and their `linear` map, whose gradient is added to theirs in place."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(rows, weight)
+        return rows, linear(rows, weight)
+
+    @staticmethod
+    def backward(ctx: Any, of_rows: Tensor, of_map: Tensor) -> tuple[Tensor, Tensor]:
+        rows, weight = ctx.saved_tensors
+        add = of_rows.addmm if torch.is_grad_enabled() or not is_eager() else of_rows.addmm_
+        return add(of_map, weight), of_map.T @ rows
+
+
+def forked(rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """`rows` and `linear(rows, weight)`. Nobody else may hold the gradient of the first."""
+    pays = is_eager() and rows.numel() >= _LEAST_ELEMENTS and type(rows) is Tensor
+    if pays and rows.requires_grad and not torch.is_autocast_enabled(rows.device.type):
+        return _Forked.apply(rows, weight)  # type: ignore[no-any-return]
+    return rows, linear(rows, weight)
 
 
 def _pays(rows: Tensor, bias: Tensor | None) -> bool:
