@@ -4,7 +4,7 @@ from torch import Tensor
 
 from ._arguments import autocast, axis_of, require_float
 from ._edge_plan import EdgePlan, ends_of, require_nodes
-from ._primitives import Extreme, Reduce, Sddmm
+from ._primitives import Extreme, Sddmm, plan_sum
 from ._reductions import Mode, fold_of
 
 
@@ -24,7 +24,7 @@ def spmm(x: Tensor, edges: EdgePlan, weights: Tensor | None = None, reduce: Mode
     require_nodes("x", x, sources, "sources")
     if fold in ("min", "max"):
         return Extreme("spmm", x, 0, sources, targets, fold, weights=weights)()
-    return Reduce("spmm", x, 0, sources, targets, fold == "mean", weights)()
+    return plan_sum("spmm", x, (sources, targets), fold == "mean", weights)
 
 
 def sddmm(a: Tensor, b: Tensor, edges: EdgePlan) -> Tensor:

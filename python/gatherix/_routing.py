@@ -12,7 +12,7 @@ from ._arguments import (
     require_tensor,
 )
 from ._edge_plan import EdgePlan, require_nodes
-from ._primitives import Map, Permute, Reduce, Route
+from ._primitives import Map, Route, plan_permute, plan_sum
 
 
 class Routing:
@@ -42,7 +42,7 @@ class Routing:
         axis_of("x", x, 0)
         places, tokens = self._edges._ends()
         require_nodes("x", x, tokens, "tokens")
-        return Permute("Routing.permute", x, 0, tokens, places)()
+        return plan_permute("Routing.permute", x, (tokens, places))
 
     def unpermute(self, y: Tensor, weights: Tensor | None = None) -> Tensor:
         """For each token, the sum of its places' rows of `y`, in the order of its choices.
@@ -60,4 +60,4 @@ class Routing:
                     f"weights has shape {list(weights.shape)}, but choice has {list(self._shape)}"
                 )
             y, weights = autocast([y], [weights.reshape(-1)])
-        return Reduce("Routing.unpermute", y, 0, places, tokens, weights=weights)()
+        return plan_sum("Routing.unpermute", y, (places, tokens), False, weights)

@@ -5,6 +5,7 @@ import io
 import math
 import re
 import runpy
+import weakref
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,43 @@ def test_fusing_changes_no_bit(reduce, dtype, rank, device):
     )
     assert_same(*results)
     assert_same(*(torch.autograd.grad(it, x, x.detach()) for it in results))
+
+
+@pytest.mark.parametrize("learners", [(0,), (1,), (0, 1)])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("reduce", ["sum", "mean", "experts"])
+def test_a_shortcut_has_the_bits_of_the_general_path(reduce, rank, learners, device, monkeypatch):
+    ends = graph(device)
+    operands = [torch.randn(40, 3, 4, device=device).bfloat16(), torch.randn(6000, 3, 4).to(device)]
+    operands[1] = operands[1][(..., *[0] * (3 - rank))].clone()
+    if reduce == "experts":
+        operands[1] = operands[1].flatten()[: 40 * rank].view(40, rank).clone()
+    learners = [operands[at].requires_grad_() for at in learners]
+
+    def result(x, weights):
+        if reduce != "experts":
+            return gx.spmm(x, gx.EdgePlan(*ends, 40), weights, reduce)
+        routing = gx.Routing(ends[0][: 40 * rank].view(40, rank), 40)
+        return routing.unpermute(routing.permute(x), weights)
+
+    def outcome():
+        loss = result(*operands).square().sum()
+        first = torch.autograd.grad(loss, learners, create_graph=True)
+        plain = torch.autograd.grad(loss, learners, retain_graph=True)
+        return loss, plain, first, torch.autograd.grad(sum(it.sum() for it in first), learners)
+
+    found = outcome()
+    monkeypatch.setattr("gatherix._primitives.shortcuts.are_plain", lambda *_: False)
+    assert_same(found, outcome())
+
+
+def test_a_backward_pass_lets_go_of_the_plan(device):
+    edges, x = gx.EdgePlan(*graph(device), 40), torch.ones(40, device=device, requires_grad=True)
+    loss, memory = gx.spmm(x, edges).sum(), weakref.ref(edges._list)
+    del edges
+    assert memory() is not None
+    loss.backward()
+    assert memory() is None
 
 
 def test_gcn_weights(on):

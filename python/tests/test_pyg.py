@@ -15,8 +15,7 @@ from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 import gatherix
-from gatherix._primitives import OFFSETS, Reduce, SortEdges
-from gatherix._primitives.attention import AttentionGradient
+from gatherix._primitives import OFFSETS
 from gatherix.pyg import accelerate, report
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*([Ss]parse|torch-scatter|torch.jit)")
@@ -328,15 +327,18 @@ def test_heterogeneous_models(rand, edges):
 def test_a_layer_sorts_by_source_once(name, rand, edges, monkeypatch):
     sorts = []
 
-    def watch(primitive, end):
-        def run(call, *results, run=primitive.run):
-            sorts.append(getattr(call, end).kind > OFFSETS and getattr(call, end).plan is None)
-            run(call, *results)
+    def watch(entry, end_of):
+        call = getattr(gatherix._native, entry)
 
-        monkeypatch.setattr(primitive, "run", run)
+        def watched(*args, **options):
+            sorts.append(end_of(args).kind > OFFSETS and end_of(args).plan is None)
+            call(*args, **options)
 
-    for it in ((SortEdges, "end"), (Reduce, "targets"), (AttentionGradient, "sources")):
-        watch(*it)
+        monkeypatch.setattr(gatherix._native, entry, watched)
+
+    watch("sort_edges", lambda args: args[1])
+    watch("reduce", lambda args: args[4][1])
+    watch("attention_gradient", lambda args: args[1][0])
     options = {"return_attention_weights": True} if "gat" in name else {"edge_weight": rand(EDGES)}
     fast = accelerate(LAYERS[name]().to(edges.device, torch.float64))
     outcome(fast, (rand(NODES, WIDTH), edges), options)

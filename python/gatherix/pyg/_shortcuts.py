@@ -6,13 +6,21 @@ itself differentiated or traced takes that path.
 
 from typing import Any, TypeAlias
 
-import torch
 from torch import Tensor
 
 from .. import _native
 from .._arguments import ERROR, FILL, accumulator
 from .._edge_plan import EdgePlan
-from .._primitives import Attention, BareFunction, Map, Reduce, are_plain, count_edges, edge_memory
+from .._primitives import (
+    Attention,
+    BareFunction,
+    Map,
+    Reduce,
+    are_plain,
+    count_edges,
+    edge_memory,
+    is_plain_gradient,
+)
 
 #: The memory of a plan, its size, and whether it has self-loops in the place of the given ones.
 Layout: TypeAlias = tuple[Tensor, Tensor, int, int, bool]
@@ -26,10 +34,6 @@ def is_usual(layer: Any, edges: Any, *rows: Tensor) -> bool:
 def layout_of(edges: Tensor, sources: int, targets: int, with_loops: bool) -> Layout:
     count = edges.shape[1] + with_loops * min(sources, targets)
     return *edge_memory(edges, count, targets), sources, targets, with_loops
-
-
-def _is_plain(grad: Tensor) -> bool:
-    return not torch.is_grad_enabled() and are_plain(grad)
 
 
 def _ends(layout: Layout) -> tuple[Map, Map]:
@@ -57,7 +61,7 @@ class Summed(BareFunction):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         *memory, weights = ctx.saved_tensors
         layout = (*memory, *ctx.rest)
-        if _is_plain(grad):
+        if is_plain_gradient(grad):
             out = grad.new_empty(layout[2], grad.shape[1])
             _native.layer_sum_gradient(out, grad, layout, weights, ctx.is_mean)
         else:
@@ -92,7 +96,7 @@ class Attended(BareFunction):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         edges, by_target, mask, out, normalizers, *inputs = ctx.saved_tensors
         layout = (edges, by_target, *ctx.rest)
-        if _is_plain(grad):
+        if is_plain_gradient(grad):
             grads = [it.new_empty(*it.shape) for it in inputs]
             scores = ctx.name, inputs, None, mask, ctx.factor
             _native.layer_attention_gradient(scores, layout, (grad, out, normalizers), grads)
