@@ -35,7 +35,7 @@ from ._graph import (
     require_one_reading,
     sizes_of,
 )
-from ._shortcuts import Attended, is_usual, layout_of
+from ._shortcuts import Attended, is_usual, raw_plan
 
 #: Before PyG 2.8, `return_attention_weights=False` returns them too.
 _FALSE_ASKS = torch_geometric.__version__.startswith("2.7.")
@@ -78,9 +78,9 @@ def _at_once(
     alike = inputs if name == "dot_attention" else inputs[:2]
     if len({it.dtype for it in alike}) > 1 or not is_usual(layer, edges, *inputs):
         return None
-    layout = layout_of(edges, size[0], size[1], name != "dot_attention" and layer.add_self_loops)
-    mask = _mask(layer, layout[0], inputs[0])
-    return Attended.apply(name, factor, edges, layout, mask, *inputs)
+    plan = raw_plan(edges, size[0], size[1], name != "dot_attention" and layer.add_self_loops)
+    mask = _mask(layer, plan[0], inputs[0])
+    return Attended.apply(name, factor, edges, plan, mask, *inputs)
 
 
 def _at_sources(rows: Tensor, plan: EdgePlan) -> Tensor:
@@ -203,10 +203,8 @@ def gat(
             of_second = linear(second, _blocks(layer.att_dst))
     values, slope = _in_heads(layer, first), layer.negative_slope
     if not asks and edge_attr is None and size is None and second is not None:
-        inputs, nodes = (
-            (widened(of_first), widened(of_second), values),
-            (first.shape[0], second.shape[0]),
-        )
+        inputs = widened(of_first), widened(of_second), values
+        nodes = first.shape[0], second.shape[0]
         if (out := _at_once(layer, "gat_attention", inputs, slope, edge_index, nodes)) is not None:
             return _gat_result(layer, out, layer.att_src, residual)
     plan, features = _gat_graph(layer, (first, second), edge_index, size, edge_attr)
@@ -240,12 +238,10 @@ def gatv2(
     source = _in_heads(layer, mapped(layer.lin_l, first))
     is_shared = layer.share_weights and isinstance(x, Tensor)
     target = source if is_shared else _in_heads(layer, mapped(layer.lin_r, second))
-    inputs, slope = (source, target, layer.att[0]), layer.negative_slope
+    inputs, slope = (source, target, widened(layer.att[0])), layer.negative_slope
     if not asks and edge_attr is None:
         nodes = source.shape[0], target.shape[0]
-        out = _at_once(
-            layer, "gatv2_attention", (source, target, widened(inputs[2])), slope, edge_index, nodes
-        )
+        out = _at_once(layer, "gatv2_attention", inputs, slope, edge_index, nodes)
         if out is not None:
             return _gat_result(layer, out, layer.att, residual)
     plan, features = _gat_graph(layer, (source, target), edge_index, None, edge_attr)

@@ -27,7 +27,7 @@ from ._graph import (
     require_rows,
     sizes_of,
 )
-from ._shortcuts import Summed, is_usual, layout_of
+from ._shortcuts import Summed, is_usual, raw_plan
 
 
 def _require_plain(layer: Any, x: Any, edges: Any, weights: Tensor | None = None) -> None:
@@ -73,8 +73,8 @@ def _at_once(
     fold = fold_of(layer)
     if fold not in ("sum", "mean") or x.dim() != 2 or not is_usual(layer, edges, x):
         return None
-    layout = layout_of(edges, x.shape[0], targets, with_loops)
-    return Summed.apply(x, edges, layout, normalizes, fold == "mean")
+    plan = raw_plan(edges, x.shape[0], targets, with_loops)
+    return Summed.apply(x, edges, plan, normalizes, fold == "mean")
 
 
 def _loop_weights(edges: Any, graph: Graph, weights: Tensor, fill: float) -> Tensor:

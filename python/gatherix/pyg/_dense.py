@@ -12,8 +12,7 @@ from torch.nn.functional import linear
 from torch_geometric.nn import Linear
 
 from .._arguments import FLOATS
-from .._primitives import is_eager
-from .._reductions import segment_reduce
+from .._primitives import OFFSETS, BareFunction, Map, Reduce, is_eager
 from ._sums import RepeatableSums
 
 #: With fewer elements, the host's time for another autograd node outweighs the gain.
@@ -22,10 +21,8 @@ _LEAST_ELEMENTS = 1 << 23
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
-class _Added(torch.autograd.Function):
+class _Added(BareFunction):
     """Gives a gradient to a `bias` that was added to the `rows` without one."""
-
-    repeats_its_index = True
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, bias: Tensor) -> Tensor:
@@ -35,10 +32,11 @@ class _Added(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         ends = torch.arange(0, len(grad) + 1, len(grad), device=grad.device)
-        return grad, segment_reduce(grad, ends, "sum").squeeze(0)
+        sums = Reduce("accelerate", grad, 0, None, Map(ends, len(grad), OFFSETS))
+        return grad, sums().squeeze(0)
 
 
-class _Forked(torch.autograd.Function):
+class _Forked(BareFunction):
     """The `rows`, and their `linear` map, whose gradient is added to theirs in place."""
 
     @staticmethod
@@ -57,7 +55,7 @@ def forked(rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """`rows` and `linear(rows, weight)`. Nobody else may hold the gradient of the first."""
     pays = is_eager() and rows.numel() >= _LEAST_ELEMENTS and type(rows) is Tensor
     if pays and rows.requires_grad and not torch.is_autocast_enabled(rows.device.type):
-        return _Forked.apply(rows, weight)  # type: ignore[no-any-return]
+        return _Forked.apply(rows, weight)  # type: ignore[return-value]
     return rows, linear(rows, weight)
 
 
@@ -87,7 +85,7 @@ def biased(rows: Tensor, bias: Tensor | None) -> Tensor:
         return rows
     if not _pays(rows, bias):
         return rows + bias
-    return _Added.apply(rows + bias.detach(), bias)  # type: ignore[no-any-return]
+    return _Added.apply(rows + bias.detach(), bias)
 
 
 def mapped(lin: Any, rows: Tensor) -> Tensor:
@@ -97,4 +95,4 @@ def mapped(lin: Any, rows: Tensor) -> Tensor:
             return lin(rows)  # type: ignore[no-any-return]
     if not (_pays(rows, getattr(lin, "bias", None)) and is_plain(lin)):
         return lin(rows)  # type: ignore[no-any-return]
-    return _Added.apply(linear(rows, lin.weight, lin.bias.detach()), lin.bias)  # type: ignore[no-any-return]
+    return _Added.apply(linear(rows, lin.weight, lin.bias.detach()), lin.bias)
