@@ -21,6 +21,7 @@ const PARKED_SLOTS: u32 = 64;
 
 /// What an entry's key is, and what is made of the keys.
 #[derive(Clone, Copy)]
+#[allow(clippy::large_enum_variant, reason = "a call makes one")]
 enum Keys<'a> {
     /// Its bag. There are no pairs.
     Bare,
