@@ -42,7 +42,7 @@ class Gather(Primitive):
     def run(self, out: Tensor) -> None:
         call = (self.name, out, self.table, self.dim, self.map)
         if self.divides or self.arg is not None or self.map.kind == OFFSETS:
-            _native.scaled_gather(*call, _transform(self.divides, self.arg), (1, None), False)
+            _native.scaled_gather(*call, transform_of(self.divides, self.arg), (1, None), False)
         else:
             _native.gather(*call, fill_bytes(self.fill, out.dtype))
 
@@ -89,7 +89,7 @@ class Reduce(Primitive):
     def run(self, out: Tensor) -> None:
         edges, fold = (self.sources, self.targets), "mean" if self.mean else "sum"
         call = (self.name, out, self.source, self.dim, edges, fold)
-        _native.reduce(*call, transform=_transform(self.divides, self.arg), weights=self.weights)
+        _native.reduce(*call, transform=transform_of(self.divides, self.arg), weights=self.weights)
 
     def for_derivatives(self) -> Primitive:
         return self.but(wide=True) if are_wider(self.weights, self.source) else self
@@ -162,7 +162,7 @@ class Sddmm(Primitive):
             out, a, b = (it.movedim(self.dim, 0) for it in (out, a, b))
             arg = None if arg is None else arg.movedim(self.dim, 0)
         _native.sddmm(
-            self.name, out, a, b, (self.sources, self.targets), _transform(self.divides, arg)
+            self.name, out, a, b, (self.sources, self.targets), transform_of(self.divides, arg)
         )
 
     def vjp(self, grad: Tensor, needs: Needs) -> Operands:
@@ -179,7 +179,7 @@ class Sddmm(Primitive):
         return of_a, of_b
 
 
-def _transform(divides: bool, arg: Tensor | None) -> tuple[str, Tensor | None]:
+def transform_of(divides: bool, arg: Tensor | None) -> tuple[str, Tensor | None]:
     return ("mask", arg) if arg is not None else ("divide" if divides else "none", None)
 
 

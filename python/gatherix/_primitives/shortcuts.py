@@ -13,7 +13,7 @@ from .._arguments import resized
 from .autograd import BareFunction
 from .base import are_plain
 from .graph import Permute
-from .linear import Reduce
+from .linear import Reduce, transform_of
 from .map import Map
 
 
@@ -72,7 +72,7 @@ class _Summed(BareFunction):
             is_wide = ctx.dtype != grad.dtype
             call = Reduce(name, x, 0, sources, targets, ctx.is_mean, weights, wide=is_wide)
             return *call.vjp(grad, needs), None, None, None
-        of_x, of_weights, transform = None, None, ("divide" if ctx.is_mean else "none", None)
+        of_x, of_weights, transform = None, None, transform_of(ctx.is_mean, None)
         if needs[0] is not None:
             of_x, flipped = grad.new_empty(*needs[0]), (targets, sources)
             _native.reduce(

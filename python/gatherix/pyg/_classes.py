@@ -14,7 +14,7 @@ from torch_geometric.nn import MessagePassing
 
 from .._edge_plan import EdgePlan
 from ._graph import Unfused, as_edge_index, release_caches
-from ._known import BYPASSED, FUSED, is_known
+from ._known import FUSED, bypassed_methods, fused_base, is_known
 from ._sums import RepeatableSums
 
 #: The version of a pickled layer.
@@ -85,7 +85,7 @@ def _subclass(cls: type, bases: tuple[type, ...], **members: Any) -> type:
 
 def _fusing(base: Any) -> type:
     fused, on_pyg = FUSED[base], base.forward
-    checked = {name: getattr(base, name) for name in BYPASSED}
+    checked = bypassed_methods(base)
 
     @functools.wraps(on_pyg)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -122,7 +122,7 @@ def refusal(cls: type, base: type | None) -> str | None:
 
 
 def _accelerated(cls: type) -> type:
-    base = next((it for it in cls.__mro__ if it in FUSED), None)
+    base = fused_base(cls)
     return _built(cls, base, refusal(cls, base), cls.forward)  # type: ignore[attr-defined]
 
 

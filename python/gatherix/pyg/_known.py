@@ -46,6 +46,15 @@ _DIGESTS = {
 }
 
 
+def fused_base(cls: type) -> Any:
+    """The class among those of `FUSED` from which `cls` derives, or `None`."""
+    return next((it for it in cls.__mro__ if it in FUSED), None)
+
+
+def bypassed_methods(base: type) -> dict[str, Any]:
+    return {name: getattr(base, name) for name in BYPASSED}
+
+
 def digest(cls: type) -> str:
     """A hash of the source of a layer's methods, and of the helpers that they call."""
     of_module = vars(sys.modules[cls.__module__])

@@ -10,12 +10,12 @@ from torch_geometric import nn
 
 from ._classes import obstacle, refusal
 from ._graph import Unfused
-from ._known import BYPASSED, FUSED
+from ._known import FUSED, bypassed_methods, fused_base
 
 
 def fusable_base(forward: Any, cls: type) -> str | None:
     """The name of the class that has this `forward`, if that can be fused for a layer of `cls`."""
-    base: Any = next((it for it in cls.__mro__ if it in FUSED), None)
+    base = fused_base(cls)
     is_fusable = base is not None and base.forward is forward and refusal(cls, base) is None
     return base.__name__ if is_fusable else None
 
@@ -29,7 +29,7 @@ def attempt(name: str, devices: tuple[str, ...], layer: Any, /, *args: Any, **kw
     # PyG's code could not read what a fused call caches.
     if getattr(layer, "cached", False):
         return None
-    if obstacle(layer, {it: getattr(base, it) for it in BYPASSED}) is not None:
+    if obstacle(layer, bypassed_methods(base)) is not None:
         return None
     try:
         return FUSED[base](layer, *args, **kwargs)
