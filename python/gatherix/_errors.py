@@ -70,7 +70,7 @@ def _checked(closure: Callable[[], Any]) -> Callable[[], Any]:
     return run
 
 
-def _before_step(
+def before_step(
     optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
     """Keeps an optimizer from taking a step on the gradients of a bad index."""
@@ -85,7 +85,7 @@ def _before_step(
     return None
 
 
-register_optimizer_step_pre_hook(_before_step)
+register_optimizer_step_pre_hook(before_step)
 
 
 @atexit.register

@@ -7,6 +7,7 @@ updates of 16-bit tables are rounded stochastically.
 `lr` may be a tensor on the tables' device, which a CUDA graph then reads on each replay.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -14,9 +15,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from . import _native
 from ._arguments import accumulator
+from ._errors import before_step
 from ._host_memory import on_huge_pages
 from ._streams import is_capturing
 from .nn import EmbeddingBags
@@ -34,6 +37,18 @@ def _are_the_same(ours: list[Tensor], theirs: list[Tensor]) -> bool:
 
 def _numbers_of_frozen(tables: list[Tensor]) -> list[int]:
     return [number for number, table in enumerate(tables) if not table.requires_grad]
+
+
+def _is_watched(optimizer: torch.optim.Optimizer) -> bool:
+    """By a profiler, or by any hook but gatherix's, which has nothing to do for these."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._autograd._profiler_enabled()
+        or optimizer._optimizer_step_pre_hooks
+        or optimizer._optimizer_step_post_hooks
+        or _global_optimizer_post_hooks
+        or [*_global_optimizer_pre_hooks.values()] != [before_step]
+    )
 
 
 class _Fused(torch.optim.Optimizer):
@@ -58,6 +73,17 @@ class _Fused(torch.optim.Optimizer):
                 it: on_huge_pages(table.new_empty(shape, dtype=dtype)).zero_()
                 for it in self._STATES
             }
+
+    @staticmethod
+    def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
+        """PyTorch's wrapper costs the host a tenth of a small step, even if nobody watches."""
+        wrapped = torch.optim.Optimizer.profile_hook_step(func)
+
+        @functools.wraps(func)
+        def step(self: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> Any:
+            return (wrapped if _is_watched(self) else func)(self, *args, **kwargs)
+
+        return step
 
     def _attach(self, tables: EmbeddingBags) -> None:
         self._tables, self._locks = tables, {name: Locks() for name in self._STATES}

@@ -8,6 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 import gatherix as gx
 from gatherix.nn import EmbeddingBags
@@ -287,6 +291,23 @@ def test_a_backward_pass_is_for_all_tables_or_for_none(device, named):
     train(*tables.weights[1:])
     assert torch.equal(tables.weights[0], before.weights[0])
     assert not torch.equal(tables.weights[1], before.weights[1])
+
+
+def test_hooks_and_the_profiler_see_a_step():
+    optimizer = gx.optim.SGD(EmbeddingBags(SHAPES), lr=0.1)
+    for register in (
+        optimizer.register_step_pre_hook,
+        optimizer.register_step_post_hook,
+        register_optimizer_step_pre_hook,
+        register_optimizer_step_post_hook,
+    ):
+        seen = []
+        with register(lambda it, *_, seen=seen: seen.append(it)):
+            optimizer.step()
+        assert seen == [optimizer]
+    with torch.autograd.profiler.profile() as profile:
+        optimizer.step()
+    assert "Optimizer.step#SGD.step" in [it.name for it in profile.function_events]
 
 
 def test_a_lookup_trains_only_the_tables_that_it_was_made_with(device):
