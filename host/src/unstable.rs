@@ -26,7 +26,7 @@ mod binding {
         Attention, AttentionGradient, BagDots, Bags, Coordinate, Edges, Factors, FetchBags, Fold,
         Gather, GcnWeights, Hints, IndexMap, ListEdges, Locate, Map, Normalizers, Offsets, Permute,
         Pool, Reduce, Route, ScaledGather, Scoring, Sddmm, Softmax, SortEdges, Table, Tables,
-        TrainTables, Transform, Update, Winners,
+        TrainTables, Transform, UnpermuteGradient, Update, Winners,
     };
     pub use crate::runtime::{Allocator, Lent, Name, Observer, RawView};
     use crate::runtime::{Layout, Role};

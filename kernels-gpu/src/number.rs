@@ -28,6 +28,14 @@ pub(crate) trait Number {
         Self::widen(halves(vector)[bit as usize / 64] >> (bit % 64))
     }
 
+    /// The same element, as it is stored.
+    #[inline(always)]
+    fn element<W: Word>(vector: W, at: usize) -> Self::Word {
+        let bit = at as u32 * 8 * Self::Word::BYTES;
+        // SAFETY: no element is wider than 8 bytes, and any bits are a valid word.
+        unsafe { core::mem::transmute_copy(&(halves(vector)[bit as usize / 64] >> (bit % 64))) }
+    }
+
     /// The elements of `vector`, and then unused ones.
     #[inline(always)]
     fn unpack_all<W: Word>(vector: W) -> [Self::Sum; 8] {

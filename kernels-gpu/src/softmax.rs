@@ -2,13 +2,15 @@
 
 use crate::arch::{self, Params, Quad, Shared, Word};
 use crate::block::offset;
-use crate::math::Normalizer;
+use crate::math::{Normalizer, exp};
 use crate::number::{Float, Number, Sum};
+use crate::operands::Column;
 use crate::params::{NO_ROW, SoftmaxParams, SoftmaxStep};
 use crate::reduce::State;
 use crate::unroll::unrolled;
 
-/// A thread takes one vector of several entries, which lie far apart so that a warp's are adjacent.
+/// A thread takes one vector of many entries, which lie far apart so that a warp's are adjacent. The
+/// next `ITEMS` of them are in flight while it computes.
 ///
 /// # Safety
 ///
@@ -18,56 +20,132 @@ pub(crate) unsafe fn normalize<T: Number<Sum: Float>, W: Word, const ITEMS: usiz
     params: Params<SoftmaxParams>,
     _: Shared,
 ) {
-    let (first, number) = params.operands.vectors.div_rem(arch::global_thread());
-    let apart = params.len.div_ceil(ITEMS as u64);
-    let entry = |item: usize| (first + item as u64 * apart).min(params.len - 1);
-    if first >= apart {
+    let (mut first, number) = params.operands.vectors.div_rem(arch::global_thread());
+    if first >= params.apart {
         return;
     }
-    // SAFETY: entries are clamped to the plan's, and a good plan's keys are rows of `aux` and the
-    // scale.
+    // SAFETY: the column exists, and entries are clamped to the plan's.
     unsafe {
         let column = params.operands.column(&params, number);
-        let (mut keys, mut words) = ([0; ITEMS], [[W::zeroed(); 2]; ITEMS]);
-        unrolled!(item in ITEMS => {
-            keys[item] = u32::load(offset(params.plan.keys, entry(item), 4));
-            words[item][0] = W::load(column.source(entry(item)));
-            if let Some(grad) = column.weight(entry(item), 0) {
-                words[item][1] = W::load(grad);
-            }
-        });
+        let mut next = Entries::<W, ITEMS>::load(&params, &column, first);
         let is_good = params.reporter.check_status(params.plan.status);
-        let (mut normalizers, mut sums) =
-            ([[Normalizer::ZEROED; 8]; ITEMS], [[T::Sum::ZERO; 8]; ITEMS]);
+        while first < params.len {
+            let (mut entries, mut groups) = (next, [Group::NONE; ITEMS]);
+            unrolled!(item in ITEMS => {
+                entries.keys[item] = if is_good { entries.keys[item] } else { NO_ROW };
+                if entries.keys[item] != NO_ROW {
+                    groups[item] = Group::load::<T, W>(&column, entries.keys[item]);
+                }
+            });
+            let following = first + ITEMS as u64 * params.apart;
+            if following < params.len {
+                next = Entries::load(&params, &column, following);
+            }
+            unrolled!(item in ITEMS => {
+                let mut results = [T::Sum::ZERO; 8];
+                if entries.keys[item] != NO_ROW {
+                    results = groups[item].step::<T, W>(&params, entries.scores[item], entries.grads[item]);
+                }
+                let entry = first + item as u64 * params.apart;
+                if entry < params.len && params.step == SoftmaxStep::TERMS && T::DROPS > 0 {
+                    State::store_vector::<T::Word, W>(&results, column.target(entry));
+                } else if entry < params.len {
+                    T::pack::<W>(|at| results[at]).store(column.target(entry));
+                }
+            });
+            first = following;
+        }
+    }
+}
+
+/// One vector of some of a thread's entries.
+#[derive(Clone, Copy)]
+struct Entries<W, const ITEMS: usize> {
+    keys: [u32; ITEMS],
+    scores: [W; ITEMS],
+    grads: [W; ITEMS],
+}
+
+impl<W: Word, const ITEMS: usize> Entries<W, ITEMS> {
+    /// # Safety
+    ///
+    /// The parameters must be valid, and the column be one of theirs.
+    #[inline(always)]
+    unsafe fn load(params: &SoftmaxParams, column: &Column, first: u64) -> Self {
+        let words = [W::zeroed(); ITEMS];
+        let mut entries = Self { keys: [0; ITEMS], scores: words, grads: words };
         unrolled!(item in ITEMS => {
-            keys[item] = if is_good { keys[item] } else { NO_ROW };
-            if let Some(address) = column.aux(keys[item].into(), 0) && keys[item] != NO_ROW {
-                let numbers = load_sums::<T, W, 2>(address);
-                unrolled!(at in W::BYTES / T::Word::BYTES => {
-                    normalizers[item][at] = Normalizer { peak: numbers[2 * at], total: numbers[2 * at + 1] };
-                });
-                if let Some(address) = column.scale(keys[item].into()) {
-                    let numbers = load_sums::<T, W, 1>(address);
-                    unrolled!(at in W::BYTES / T::Word::BYTES => { sums[item][at] = numbers[at]; });
+            let entry = (first + item as u64 * params.apart).min(params.len - 1);
+            // SAFETY: the entry is within the plan.
+            unsafe {
+                entries.keys[item] = u32::load(offset(params.plan.keys, entry, 4));
+                entries.scores[item] = W::load_evict_first(column.source(entry));
+                if let Some(grad) = column.weight(entry, 0) {
+                    entries.grads[item] = W::load_evict_first(grad);
                 }
             }
         });
-        unrolled!(item in ITEMS => {
-            let (scores, grads) = (T::unpack_all(words[item][0]), T::unpack_all(words[item][1]));
-            let mut results = [T::Sum::ZERO; 8];
-            if keys[item] != NO_ROW {
-                unrolled!(at in W::BYTES / T::Word::BYTES => {
-                    results[at] = step(&params, normalizers[item][at], [scores[at], grads[at], sums[item][at]]);
-                });
+        entries
+    }
+}
+
+/// What is known of an entry's group, for each element of a vector.
+#[derive(Clone, Copy)]
+struct Group<S> {
+    /// Peaks and totals, in turn.
+    normalizers: [S; 16],
+    /// Of the terms. Before their step they read as zeros.
+    sums: [S; 16],
+}
+
+impl<S: Float> Group<S> {
+    const NONE: Self = Self { normalizers: [S::ZERO; 16], sums: [S::ZERO; 16] };
+
+    /// # Safety
+    ///
+    /// `key` must be a row of `aux`, and of any scale.
+    #[inline(always)]
+    unsafe fn load<T: Number<Sum = S>, W: Word>(column: &Column, key: u32) -> Self {
+        let mut group = Self::NONE;
+        // SAFETY: passed on to the caller.
+        unsafe {
+            if let Some(address) = column.aux(key.into(), 0) {
+                group.normalizers = load_sums::<T, W, 2>(address);
             }
-            if first + item as u64 * apart < params.len {
-                if params.step == SoftmaxStep::TERMS {
-                    State::store_vector::<T::Word, W>(&results, column.target(entry(item)));
-                } else {
-                    T::pack::<W>(|at| results[at]).store(column.target(entry(item)));
-                }
+            if let Some(address) = column.scale(key.into()) {
+                group.sums = load_sums::<T, W, 1>(address);
             }
+        }
+        group
+    }
+
+    /// The results for one of its entries.
+    #[inline(always)]
+    fn step<T: Number<Sum = S>, W: Word>(
+        &self,
+        params: &SoftmaxParams,
+        scores: W,
+        grads: W,
+    ) -> [S; 8] {
+        let (mut results, is_log) = ([S::ZERO; 8], params.is_log != 0);
+        let normalizer = |at: usize| Normalizer {
+            peak: self.normalizers[2 * at],
+            total: self.normalizers[2 * at + 1],
+        };
+        if is_log && params.step == SoftmaxStep::RESULT {
+            unrolled!(at in W::BYTES / T::Word::BYTES => { results[at] = normalizer(at).log_weight(T::unpack(scores, at)); });
+            return results;
+        }
+        // All forms are computed, as a branch for each element would cost more.
+        unrolled!(at in W::BYTES / T::Word::BYTES => {
+            let Normalizer { peak, total } = normalizer(at);
+            let (weight, grad, sum) = (exp(T::unpack(scores, at).sub(peak)).div(total), T::unpack(grads, at), self.sums[at]);
+            let of_log = if params.step == SoftmaxStep::TERMS { grad } else { grad.sub(weight.mul(sum)) };
+            let gradient = if is_log { of_log } else { weight.mul(grad.sub(sum)) };
+            let result = if params.step == SoftmaxStep::RESULT { weight } else { gradient };
+            results[at] = if normalizer(at).is_empty() { S::ZERO } else { result };
         });
+        results
     }
 }
 
@@ -93,23 +171,4 @@ unsafe fn load_sums<T: Number, W: Word, const EACH: u32>(address: u64) -> [T::Su
         });
     }
     sums
-}
-
-#[inline(always)]
-fn step<S: Float>(
-    params: &SoftmaxParams,
-    normalizer: Normalizer<S>,
-    [score, grad, sum]: [S; 3],
-) -> S {
-    match (params.step, params.is_log != 0) {
-        (SoftmaxStep::RESULT, true) => normalizer.log_weight(score),
-        _ if normalizer.is_empty() => S::ZERO,
-        (SoftmaxStep::TERMS, true) => grad,
-        (step, is_log) => match normalizer.weight(score) {
-            weight if step == SoftmaxStep::RESULT => weight,
-            weight if is_log => grad.sub(weight.mul(sum)),
-            // There is no sum yet in the terms' step, and it reads as zero.
-            weight => weight.mul(grad.sub(sum)),
-        },
-    }
 }

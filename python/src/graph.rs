@@ -1,6 +1,8 @@
-//! The entries that build a graph's plan, and the gather in its order.
+//! The entries that build a graph's plan, and those that follow a routing's.
 
-use gatherix::unstable::{GcnWeights, ListEdges, Permute, Route, SortEdges};
+use gatherix::unstable::{
+    GcnWeights, ListEdges, Permute, Route, Sddmm, SortEdges, UnpermuteGradient,
+};
 use pyo3::prelude::*;
 
 use crate::call::run;
@@ -63,5 +65,29 @@ pub fn route(
 pub fn permute(name: &str, out: Operand, table: Operand, dim: usize, edges: Edges) -> Result<()> {
     run(name, &table, out.like("out", &table)?.output("out"), || {
         Ok(Permute { table: table.input("x")?, dim, edges: edges.edges()? })
+    })
+}
+
+/// `out` is for the gradients of what was `given`: the rows and the weights.
+#[pyfunction]
+pub fn unpermute_gradient(
+    name: &str,
+    out: [Operand; 2],
+    given: [Operand; 2],
+    grad: Operand,
+    edges: Edges,
+) -> Result<()> {
+    let ([of_y, of_weights], [y, weights]) = (&out, &given);
+    run(name, y, of_y.like("out", y)?.output("out"), || {
+        let dots = Sddmm {
+            kind: y.kind()?,
+            of_sources: y.input("y")?,
+            of_targets: grad.input_like("grad", y)?,
+            edges: edges.edges()?,
+            kept: 1,
+            is_wide: weights.element_bytes != y.element_bytes,
+        };
+        let of_weights = of_weights.output("the weights' gradient")?;
+        Ok(UnpermuteGradient { dots, weights: Some(weights.factor_of("weights", y)?), of_weights })
     })
 }

@@ -26,7 +26,7 @@ mod native {
     #[pymodule_export]
     use crate::attention::{attention, attention_gradient};
     #[pymodule_export]
-    use crate::graph::{gcn_weights, list_edges, permute, route, sort_edges};
+    use crate::graph::{gcn_weights, list_edges, permute, route, sort_edges, unpermute_gradient};
     #[pymodule_export]
     use crate::host_table::HostTable;
     #[pymodule_export]

@@ -236,6 +236,23 @@ def test_a_tokens_result_does_not_depend_on_the_others(device):
     assert_same(block(x[::7], choice[::7], weights[::7]), block(x, choice, weights)[::7])
 
 
+@pytest.mark.parametrize("row", [(5,), (520,), (2, 264)], ids=str)
+@pytest.mark.parametrize(
+    "dtypes", [(torch.float32,) * 2, (torch.bfloat16,) * 2, (torch.float16, torch.float32)], ids=str
+)
+def test_both_gradients_of_unpermute_have_the_bits_of_each_alone(device, row, dtypes):
+    routing = gx.Routing(torch.randint(-1, 6, (50, 3), device=device), 5, bounds="fill")
+    y, weights = (
+        torch.randn(shape, dtype=dtype, device=device, requires_grad=True)
+        for shape, dtype in zip([(150, *row), (50, 3)], dtypes, strict=True)
+    )
+    both = routing.unpermute(y, weights)
+    grad = torch.randn_like(both)
+    of_y = torch.autograd.grad(routing.unpermute(y, weights.detach()), y, grad)
+    of_weights = torch.autograd.grad(routing.unpermute(y.detach(), weights), weights, grad)
+    assert_same(torch.autograd.grad(both, [y, weights], grad), (*of_y, *of_weights))
+
+
 def test_permute_moves_bytes_of_any_type(on, device):
     routing = gx.Routing(on([[1, 5], [0, 1]]), 2, bounds="fill")
     assert routing.offsets.tolist() == [0, 1, 3]

@@ -7,13 +7,15 @@ use gatherix::*;
 
 use crate::support::model::{LEAF, ordered_sum};
 use crate::support::numbers::Summable;
-use crate::support::{On, assert_same, random, tests};
+use crate::support::{Backend, On, assert_same, random, tests};
 
 tests! {
     ALL: [
         mixed_lengths_cross_every_tile,
         segments_lie_ever_farther_from_an_even_spread,
         narrow_segments_end_at_every_boundary_of_a_node,
+        a_warp_takes_several_long_bags,
+        nearly_all_segments_may_be_empty,
         any_offsets_stray_nowhere,
         shared_findings_start_clear_and_keep_a_bad_offset,
     ]
@@ -79,6 +81,42 @@ fn narrow_segments_end_at_every_boundary_of_a_node(on: &On) -> Result<()> {
         check_segments(on, &mut rng, &lengths, width)?;
     }
     Ok(())
+}
+
+/// More than the GPU has warps for, with rows of which one, two or four fit side by side.
+fn a_warp_takes_several_long_bags(on: &On) -> Result<()> {
+    let mut rng = Rng::with_seed(random::seed());
+    let lengths = [0, 1, 63, 200, 255, 256, 257, 513, 1024, 1025, 2500];
+    let mut offsets = vec![0];
+    for _ in 0..if on.backend == Backend::Gpu { 10_000 } else { 150 } {
+        offsets.push(offsets[offsets.len() - 1] + rng.choice(lengths).unwrap());
+    }
+    let index = Vec::from_iter((0..offsets[offsets.len() - 1]).map(|_| rng.u32(..50)));
+    for width in 1..=4 {
+        let table = Vec::from_iter((0..50 * width).map(|_| f32::draw(&mut rng)));
+        let sum = |at: usize| {
+            let bag = &index[offsets[at / width] as usize..offsets[at / width + 1] as usize];
+            let terms =
+                Vec::from_iter(bag.iter().map(|row| table[*row as usize * width + at % width]));
+            ordered_sum(&terms, f32::plus).unwrap_or(0.0)
+        };
+        let expected = Vec::from_iter((0..(offsets.len() - 1) * width).map(sum));
+        let (table, lists) =
+            (on.tensor(&table, &[50, width]), [&index, &offsets].map(|it| on.list(it)));
+        let sums = embedding_bag(on, &table, &lists[0], &lists[1], Sum, BagOptions::new())?;
+        assert_same(&sums.to_vec(on)?, &expected, width);
+    }
+    Ok(())
+}
+
+fn nearly_all_segments_may_be_empty(on: &On) -> Result<()> {
+    let mut rng = Rng::with_seed(random::seed());
+    let mut lengths = vec![0; if on.backend == Backend::Gpu { 5_000_000 } else { 200_000 }];
+    for length in [1, 2, LEAF, 20 * LEAF] {
+        let at = rng.usize(..lengths.len());
+        lengths[at] = length;
+    }
+    check_segments(on, &mut rng, &lengths, 2)
 }
 
 fn segments_at_the_upper_levels_of_joins(on: &On) -> Result<()> {

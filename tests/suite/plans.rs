@@ -141,6 +141,13 @@ fn narrow_rows_and_short_lists_have_kernels_of_their_own(on: &On) -> Result<()> 
     let wide = Tensor::<f32>::zeros(on, &[1000, 24])?;
     let call = sddmm(on, &wide, &wide, &large, SddmmOptions::new());
     assert_eq!(launched(on, call), ["sddmm_f32_16", "unsort_4"]);
+
+    let routing = Routing::new(on, &on.tensor(&[1, 0], &[1, 2]), 2, PlanOptions::new())?;
+    let ([grad, y], weights) =
+        ([1, 2].map(|rows| Tensor::zeros(on, &[rows, 512])), on.list(&[1f32; 2]));
+    launched(on, Ok(()));
+    let call = routing.unpermute_gradients(on, &grad?, &y?, SpmmOptions::new().weights(&weights));
+    assert_eq!(launched(on, call), ["sddmm_spreading_f32_16"]);
     Ok(())
 }
 

@@ -66,6 +66,13 @@ fn routing_case(mut case: Case) -> Result<()> {
     };
     let of_y = routing.unpermute_backward(on, &back, options)?;
     assert_same(&of_y.to_vec(on)?, &Vec::from_iter((0..rows.len()).map(of_place)), bounds);
+
+    // Without gaps, wide rows take both gradients in one pass.
+    let dense = on.tensor(&rows, &[tokens * k, width]);
+    let dots = spmm_weights_backward(on, &back, &dense, routing.edges(), Saved::Sum, options)?;
+    let both = routing.unpermute_gradients(on, &back, &dense, options)?;
+    assert_same(&both.0.to_vec(on)?, &of_y.to_vec(on)?, bounds);
+    assert_same(&both.1.to_vec(on)?, &dots.to_vec(on)?, bounds);
     Ok(())
 }
 
@@ -84,5 +91,15 @@ fn a_bad_choice_is_named(on: &On) -> Result<()> {
     let sent = routing.permute(on, &on.list(&[1, 2]))?;
     assert_fails(on.synchronize(), ErrorKind::Index, &format!("Routing::permute: {message}"));
     assert_eq!((sent.to_vec(on)?, routing.offsets().to_vec(on)?), (vec![0; 4], vec![0; 4]));
+
+    let ones = |rows| on.tensor(&vec![1f32; rows * 512], &[rows, 512]);
+    let (grad, y, weights) = (ones(2), ones(4), on.list(&[1f32; 4]));
+    let both = routing.unpermute_gradients(on, &grad, &y, SpmmOptions::new().weights(&weights))?;
+    assert_fails(
+        on.synchronize(),
+        ErrorKind::Index,
+        &format!("Routing::unpermute_gradients: {message}"),
+    );
+    assert_eq!((both.0.to_vec(on)?, both.1.to_vec(on)?), (vec![0.0; 4 * 512], vec![0.0; 4]));
     Ok(())
 }

@@ -135,8 +135,11 @@ impl Launcher<'_, '_> {
         let (chunks, slots) =
             (Chunks::of(row_len, tuning::JOIN_CHUNK_ELEMENTS), u64::from(params.slots));
         let tile_len = tuning::join_slots(slots, chunks, self.device);
-        let blocks =
-            slots.div_ceil(tile_len.into()).saturating_mul(chunks.count).max(fewest_blocks);
+        let mut blocks = slots.div_ceil(tile_len.into()).saturating_mul(chunks.count);
+        if params.finished_len > 0 {
+            blocks = blocks.min(tuning::most_join_blocks(self.device));
+        }
+        let blocks = blocks.max(fewest_blocks);
         self.launch(kernel, blocks, &with_grid(ReduceParams { tile_len, ..params }, blocks, chunks))
     }
 
@@ -147,7 +150,11 @@ impl Launcher<'_, '_> {
     }
 }
 
-fn with_grid(params: ReduceParams, blocks: u64, Chunks { count, vectors }: Chunks) -> ReduceParams {
+pub(super) fn with_grid(
+    params: ReduceParams,
+    blocks: u64,
+    Chunks { count, vectors }: Chunks,
+) -> ReduceParams {
     let (chunks, chunk_vectors) = (Divisor::new(count), SmallDivisor::saturating(vectors));
     ReduceParams { blocks: blocks as u32, chunks, chunk_vectors, ..params }
 }

@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 use gatherix_kernels::catalog::{CHECK_EDGES, GCN_WEIGHTS, ROUTE, SCHEDULE};
 use gatherix_kernels::params::{
     CheckEdgesParams, Divisor, EDGE_ITEMS, EdgeListAddresses, GcnWeightsParams, NumberKind,
-    ReduceParams, RouteParams, Schedule, ScheduleParams, Slicing, WINDOW_LEAVES,
+    PlanAddresses, ReduceParams, RouteParams, Schedule, ScheduleParams, Slicing, WINDOW_LEAVES,
 };
 
 use super::lists::{addresses, blocks_for, lookup};
@@ -88,14 +88,22 @@ impl Launcher<'_, '_> {
         self.launch(GCN_WEIGHTS.of(kind), blocks_for(list.len.div_ceil(EDGE_ITEMS) as u64), &params)
     }
 
-    /// `plan` is that of the choices.
-    pub(crate) fn route(&mut self, route: &Route, plan: &Plan, list: &EdgeList) -> Result<()> {
+    /// `plan` is that of the choices. The other plans, of the `list`'s ends, are written.
+    pub(crate) fn route(
+        &mut self,
+        route: &Route,
+        plan: &Plan,
+        list: &EdgeList,
+        (by_place, by_token): (&Plan, Option<&Plan>),
+    ) -> Result<()> {
         let params = RouteParams {
             plan: addresses(plan),
             len: plan.len as u32,
             experts: plan.size as u32,
             choices: Divisor::new(plan.len.checked_div(route.tokens).unwrap_or(0).max(1) as u64),
             list: list_addresses(list),
+            by_place: addresses(by_place),
+            by_token: by_token.map_or(PlanAddresses::zeroed(), addresses),
             offsets: route.offsets.address.bits(),
         };
         self.launch(ROUTE.kernel(), blocks_for(plan.len.max(plan.size + 1) as u64), &params)

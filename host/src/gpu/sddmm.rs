@@ -1,10 +1,11 @@
 //! Launches `sddmm`.
 
 use bytemuck::Zeroable;
-use gatherix_kernels::catalog::{SDDMM, SDDMM_LONG, UNSORT};
+use gatherix_kernels::catalog::{SDDMM, SDDMM_LONG, SDDMM_SPREADING, UNSORT};
 use gatherix_kernels::params::{
-    Divisor, IndexList, Operands, OutList, SDDMM_CHAINS, SddmmParams, Strides, UNSORT_ITEMS,
-    UnsortParams, Width, long_sddmm_items, sddmm_items,
+    Divisor, EdgeTransform, IndexList, Operands, OutList, SDDMM_CHAINS, SddmmParams, Strides,
+    TransformKind, UNSORT_ITEMS, UnsortParams, Width, long_sddmm_items, sddmm_has_owners,
+    sddmm_items,
 };
 use smallvec::smallvec;
 
@@ -12,7 +13,7 @@ use super::lists::{addresses, blocks_for, lookup};
 use super::operands::{all_have_vectors, edge_transform, operands, widest_vector};
 use super::tuning;
 use crate::error::Result;
-use crate::problem::{Columns, Dots, IndexMap};
+use crate::problem::{Columns, Dots, IndexMap, Sddmm, Spread};
 use crate::recorder::Launcher;
 use crate::runtime::{Layout, RawView};
 
@@ -21,6 +22,22 @@ impl Launcher<'_, '_> {
     pub(crate) fn has_narrow_rows(rows: &RawView) -> bool {
         let elements = rows.shape()[1..].iter().product::<usize>();
         tuning::wants_given_order(elements.saturating_mul(rows.layout.element_bytes()))
+    }
+
+    /// Whether the launch of these `dots` can write the `spread` too, which reads the targets' rows
+    /// once for both. All shapes must be checked.
+    pub(crate) fn can_spread(dots: &Sddmm, Spread { weights, out }: &Spread) -> bool {
+        let has_long_vectors = |view: &RawView| {
+            let (&[rows, width], bytes) = (view.shape(), dots.kind.bytes()) else { return false };
+            let sizes =
+                [view.address.bits(), view.layout.byte_stride(0) as u64, (width * bytes) as u64];
+            rows > 0
+                && view.layout.strides()[1] == 1
+                && Width::dividing(sizes) == Width::WIDEST
+                && tuning::is_long_dot(width, true)
+        };
+        [dots.kept, weights.shape().len()] == [1, 1]
+            && [&dots.of_sources, &dots.of_targets, out].into_iter().all(has_long_vectors)
     }
 
     pub(crate) fn sddmm(&mut self, dots: &Dots) -> Result<()> {
@@ -43,9 +60,10 @@ impl Launcher<'_, '_> {
         let threads = (columns.len() / columns_each)
             .min(SDDMM_CHAINS as usize / per_vector)
             .next_power_of_two();
+        let head_count = (heads.extent / heads_each) as u64;
         let mut params = SddmmParams {
             operands: operands(columns, columns_each, None),
-            heads: Divisor::new((heads.extent / heads_each) as u64),
+            heads: Divisor::new(head_count),
             head_strides: Strides::times(heads.strides, heads_each),
             rows: IndexList { len: len as u64, size: len as u64, ..IndexList::zeroed() },
             transform: edge_transform(transform, kind, columns),
@@ -69,13 +87,30 @@ impl Launcher<'_, '_> {
         let is_long = are_adjacent
             && transform.is_none()
             && tuning::is_long_dot(columns.len(), vectorized.is_some());
+        if let Some(Spread { weights, out }) = dots.spread {
+            assert!(is_long && vectorized.is_some());
+            params.spread =
+                OutList { address: out.address.bits(), stride: out.layout.byte_stride(0) as i64 };
+            params.transform = EdgeTransform {
+                kind: TransformKind::WEIGHT,
+                list: weights.address.bits(),
+                stride: weights.layout.byte_stride(0) as i64,
+                has_wide_weights: (weights.layout.element_bytes() != unit).into(),
+            };
+        }
         let (family, items) = match is_long {
+            true if dots.spread.is_some() => (&SDDMM_SPREADING, 1),
             true => (&SDDMM_LONG, long_sddmm_items(per_vector)),
             false => (&SDDMM, sddmm_items(per_vector)),
         };
-        let kernel = vectorized.and(family.vectorized(kind)).unwrap_or(family.of(kind));
-        let sums = len.div_ceil(items) * (heads.extent / heads_each);
-        let blocks = blocks_for((sums as u64).saturating_mul(threads as u64));
+        let kernel = vectorized.and(family.vectorized(kind)).unwrap_or_else(|| family.of(kind));
+        let (batches, threads) = (len.div_ceil(items) as u64, threads as u64);
+        params.owners = match sddmm_has_owners(per_vector, is_long) {
+            true => tuning::sddmm_owners(batches * head_count, threads, self.device),
+            false => 1,
+        };
+        let subgroups = batches.div_ceil(params.owners) * head_count;
+        let blocks = blocks_for(subgroups.saturating_mul(threads));
         let result_bytes = if is_wide { kind.accumulator().bytes() } else { unit };
         let source_bytes =
             params.rows.size.saturating_mul(columns.len().saturating_mul(unit) as u64);

@@ -1,18 +1,18 @@
 //! Launches a reduction straight from offsets, which writes every row of its output.
 
 use bytemuck::Zeroable;
-use gatherix_kernels::catalog::SUM_NODES;
+use gatherix_kernels::catalog::{Kernel, SUM_NODES};
 use gatherix_kernels::params::{
-    BLOCK_THREADS, Divisor, GROUP_RATE_UNIT, LEAF, MAX_FINDINGS, MAX_TILE_ENTRIES, NODE_ENTRIES,
-    NumberKind, ReduceParams, WARP,
+    BLOCK_THREADS, GROUP_RATE_UNIT, LEAF, MAX_FINDINGS, MAX_TILE_ENTRIES, NODE_ENTRIES, NumberKind,
+    ReduceParams, WARP,
 };
 
-use super::folds::is_plain_sum;
+use super::folds::{is_plain_sum, with_grid};
 use super::lists::{blocks_for, offset_list};
 use super::operands::widest_kernel;
-use super::tuning;
+use super::tuning::{self, Chunks, NodeWork};
 use crate::error::Result;
-use crate::problem::{IndexMap, Offsets, Reduce};
+use crate::problem::{Columns, Edges, IndexMap, Offsets, Reduce};
 use crate::recorder::Launcher;
 use crate::runtime::RawView;
 
@@ -20,6 +20,11 @@ use crate::runtime::RawView;
 const FINDINGS_WORD: u64 = 16;
 
 impl<'a> Launcher<'_, 'a> {
+    /// Whether [`reduce_segments`](Self::reduce_segments) is faster than a plan of the `offsets`.
+    pub(crate) fn prefers_offsets(&self, offsets: &Offsets) -> bool {
+        !tuning::are_mostly_empty(offsets.groups() as u64, offsets.most as u64, self.device)
+    }
+
     /// `offsets` are the edges' target. There must be groups and columns, and no edge be skipped.
     pub(crate) fn reduce_segments(
         &mut self,
@@ -41,19 +46,15 @@ impl<'a> Launcher<'_, 'a> {
         let mut folding = self.folding(reduce, kind, &columns, params)?;
 
         self.repeat_error(via.and_then(IndexMap::plan))?;
-        let nodes = (is_plain_sum(reduce) && kind.is_float())
-            .then(|| widest_kernel(&SUM_NODES, kind, &columns));
-        let nodes = nodes.map(|(kernel, per_vector)| (kernel, (columns.len() / per_vector) as u64));
-        if let Some((kernel, vectors)) = nodes
-            && tuning::wants_whole_nodes(len, groups, vectors, self.device)
-        {
-            let warps = (groups + len / u64::from(NODE_ENTRIES)).saturating_mul(vectors);
-            let blocks = blocks_for(warps.saturating_mul(WARP.into()));
+        if let Some((kernel, chunks, tile_len)) = self.whole_nodes(reduce, kind, &columns) {
+            let tiles = (groups + len / u64::from(NODE_ENTRIES))
+                .div_ceil(tile_len.into())
+                .next_multiple_of((BLOCK_THREADS / WARP).into());
+            let blocks = blocks_for(tiles.saturating_mul(chunks.count).saturating_mul(WARP.into()));
             let blocks = self.blocks_with_findings(blocks, &findings, &mut folding.params)?;
             folding.params.finished_len = NODE_ENTRIES.into();
-            let (operands, chunks) = (folding.by_element, Divisor::new(vectors));
-            let params = ReduceParams { operands, chunks, blocks: blocks as u32, ..folding.params };
-            self.launch(kernel, blocks, &params)?;
+            let params = ReduceParams { operands: folding.by_element, tile_len, ..folding.params };
+            self.launch(kernel, blocks, &with_grid(params, blocks, chunks))?;
         } else {
             // A segment's rows need no staging, so its tile is bounded only by the list of leaves.
             let most = if via.is_some() { MAX_TILE_ENTRIES } else { u32::MAX };
@@ -76,6 +77,31 @@ impl<'a> Launcher<'_, 'a> {
         // After a bad entry `join` wipes the whole output, which should not fall to one block.
         let wiping = groups.saturating_mul(columns.len() as u64) / u64::from(BLOCK_THREADS).pow(2);
         self.join(&folding, wiping.clamp(1, self.device.multiprocessors.into()))
+    }
+
+    /// The kernel that has a warp take whole first-level nodes, if that should be used; the chunks of
+    /// a row; and the nodes for each warp.
+    fn whole_nodes(
+        &self,
+        reduce: &Reduce,
+        kind: NumberKind,
+        columns: &Columns,
+    ) -> Option<(Kernel<ReduceParams>, Chunks, u32)> {
+        if !(is_plain_sum(reduce) && kind.is_float()) {
+            return None;
+        }
+        let ((kernel, per_vector), Edges { source, target, .. }) =
+            (widest_kernel(&SUM_NODES, kind, columns), &reduce.edges);
+        let work = NodeWork {
+            len: target.len() as u64,
+            groups: target.rows() as u64,
+            elements: columns.len(),
+            element_bytes: kind.bytes(),
+            has_vectors: per_vector > 1,
+            table_rows: source.index().map(|_| source.rows()),
+        };
+        work.shares(tuning::resident_threads(kernel, self.device))
+            .map(|(chunks, each)| (kernel, chunks, each))
     }
 
     /// At least so many `blocks`, which leave no byte of the `findings` that `join` reads unset.

@@ -5,6 +5,7 @@ use gatherix_kernels::params::{SoftmaxParams, SoftmaxStep, Width, softmax_items}
 
 use super::lists::{addresses, blocks_for};
 use super::operands::{Operand, all_have_vectors, operands};
+use super::tuning;
 use crate::error::Result;
 use crate::problem::{IndexMap, Normalize};
 use crate::recorder::Launcher;
@@ -31,15 +32,23 @@ impl Launcher<'_, '_> {
         let vectorized =
             NORMALIZE.vectorized(*kind).filter(|_| all_have_vectors(columns, *kind, others));
         let per_vector = vectorized.map_or(1, |_| Width::WIDEST.bytes() as usize / unit);
-        let threads = groups.len.div_ceil(softmax_items(per_vector)) * (columns.len() / per_vector);
+        let (len, vectors) = (groups.len as u64, (columns.len() / per_vector) as u64);
+        let kernel = vectorized.unwrap_or(NORMALIZE.of(*kind));
+        let batches = len.div_ceil(softmax_items(per_vector) as u64);
+        let apart = tuning::softmax_threads(
+            batches,
+            vectors,
+            tuning::resident_threads(kernel, self.device),
+        );
         let params = SoftmaxParams {
             operands: operands(columns, per_vector, None),
             plan: addresses(groups),
-            len: groups.len as u64,
+            len,
+            apart,
             step: *step,
             is_log: (*is_log).into(),
             reporter: self.reporter(&IndexMap::of_plan(*groups)),
         };
-        self.launch(vectorized.unwrap_or(NORMALIZE.of(*kind)), blocks_for(threads as u64), &params)
+        self.launch(kernel, blocks_for(apart * vectors), &params)
     }
 }

@@ -76,7 +76,7 @@ impl Launcher<'_, '_> {
         let (mut kernel, per_vector) = kernel(reduce, kind, &columns);
         let (vectors, mut items) = (columns.len() / per_vector, 1);
         let has_vector_weights = per_vector == 1 || columns.axes[0].strides.weights == 0;
-        let relay = tuning::relay_bits(schedule.places, vectors, self.device)
+        let relay = tuning::relay_bits(plan.len as u64, schedule.places, vectors, self.device)
             .filter(|_| only_weighs(reduce) && has_vector_weights);
         if relay.is_some() {
             kernel = SPMM_RELAYED

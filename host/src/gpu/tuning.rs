@@ -9,8 +9,8 @@ use gatherix_kernels::catalog::{
     Kernel, SORT_PASS_8_7, SORT_PASS_8_9, SORT_PASS_22_7, SORT_PASS_22_9,
 };
 use gatherix_kernels::params::{
-    BLOCK_THREADS, LEAF, MAX_CHUNK_VECTORS, MAX_RELAY_BITS, SDDMM_CHAINS, SortParams, WARP, Width,
-    max_items_per_thread,
+    BLOCK_THREADS, LEAF, MAX_CHUNK_VECTORS, MAX_RELAY_BITS, MAX_WARP_NODES, NODE_ENTRIES,
+    SDDMM_CHAINS, SortParams, WARP, Width, max_items_per_thread,
 };
 
 use crate::runtime::queue::Properties;
@@ -29,6 +29,11 @@ const RESIDENT_BLOCKS: u64 = 8;
 /// So many blocks for each multiprocessor.
 fn blocks(each: u64, device: &Properties) -> u64 {
     each * u64::from(device.multiprocessors)
+}
+
+/// The threads of `kernel` that the GPU holds at once. Its catalog line must say.
+pub(super) fn resident_threads<P>(kernel: Kernel<P>, device: &Properties) -> u64 {
+    blocks(kernel.untyped().entry().resident_blocks.into(), device) * u64::from(BLOCK_THREADS)
 }
 
 /// Whether the GPU could hold a thread for each of `vectors` at once.
@@ -232,6 +237,11 @@ pub(super) fn join_slots(slots: u64, chunks: Chunks, device: &Properties) -> u32
     share.max(u64::from(BLOCK_THREADS) / chunks.vectors).clamp(1, BLOCK_THREADS.into()) as u32
 }
 
+/// The most blocks of a `join` after `sum_nodes`. Mostly they only learn that nothing is left.
+pub(super) fn most_join_blocks(device: &Properties) -> u64 {
+    blocks(3, device)
+}
+
 /// The blocks that read a host table, unless the caller wants fewer.
 /// `host/400B` takes 7,730 with 16, 5,650 with 132 and 5,970 with 528; `host/400B-zipf` likes 264.
 pub(super) fn fetch_blocks(device: &Properties) -> u64 {
@@ -298,19 +308,77 @@ pub(super) fn slices(
 /// `tables/one-hot` takes 816, 746 and 778 with 0, 1 and 4.
 pub(super) const TABLES_LOOKAHEAD: u32 = 1;
 
-/// Whether a warp should take each of the `vectors` of a group, for `len` entries in so many `groups`.
-/// 150 bags of 200 with one vector fall from 19 to 10, and 80,000 from 261 to 157; but with three
-/// vectors those would rise from 210 to 248, and bags of 50 from 180 to 341.
-pub(super) fn wants_whole_nodes(len: u64, groups: u64, vectors: u64, device: &Properties) -> bool {
-    let threads = groups.max(len / 256).saturating_mul(vectors).saturating_mul(WARP.into());
-    is_small(threads, device) || (vectors == 1 && len >= 128 * groups)
+/// A sum by offsets, which `sum_nodes` could take.
+pub(super) struct NodeWork {
+    pub(super) len: u64,
+    pub(super) groups: u64,
+    /// In a row.
+    pub(super) elements: usize,
+    pub(super) element_bytes: usize,
+    pub(super) has_vectors: bool,
+    /// `None` for segments.
+    pub(super) table_rows: Option<usize>,
+}
+
+impl NodeWork {
+    /// If it should: the chunks of a row, and the first-level nodes that a warp takes of one.
+    pub(super) fn shares(&self, resident_threads: u64) -> Option<(Chunks, u32)> {
+        let &Self { len, groups, elements, element_bytes, has_vectors, table_rows } = self;
+        let (resident, rounds) = (resident_threads / u64::from(WARP), groups.max(len / 256));
+        // Several elements are read in turn, so their rows should stay in L1: 1,250 bags with rows of
+        // 66 bytes would rise from 37 to 70 otherwise.
+        let is_cached = table_rows
+            .is_some_and(|rows| rows.saturating_mul(elements * element_bytes) <= 32 << 10);
+        let vector = Width::WIDEST.bytes() as usize / element_bytes;
+        // As many chunks as fit the GPU at once. 150 bags with rows of 12 bytes take 9.2 in three and
+        // 11.3 whole, but 1,250 with 28 take 16.1 in seven and 11.9 in two.
+        let spread = elements.div_ceil((resident / rounds).max(1) as usize).next_power_of_two();
+        let each =
+            if has_vectors { vector } else { spread.min(if is_cached { vector } else { 2 }) };
+        let chunks = Chunks::of(elements, each as u32);
+        let warps = rounds.saturating_mul(chunks.count);
+        // 150 bags of 200 fall from 18 to 9, but 1,500 of 20 with 66 bytes would rise from 12 to 17.
+        let is_few = warps <= resident * if len >= 64 * groups { 2 } else { 1 };
+        // 80,000 bags of 200 with one element fall from 140 to 58, but bags of 50 would rise from 98
+        // to 139, and bags of 100 with seven from 168 to 229.
+        let least = if has_vectors || elements == 1 { Some(96) } else { is_cached.then_some(160) };
+        let has_long_narrow_groups =
+            chunks.count == 1 && least.is_some_and(|it| len >= it * groups);
+        // Whole waves: 80,000 bags take 59 with 4 for each warp, and 57 with 10.
+        let nodes = groups.max(len / u64::from(NODE_ENTRIES)).saturating_mul(chunks.count);
+        let waves = nodes.div_ceil(resident * u64::from(MAX_WARP_NODES));
+        (is_few || has_long_narrow_groups)
+            .then(|| (chunks, nodes.div_ceil(resident * waves) as u32))
+    }
+}
+
+/// How many of the `threads` that share each of so many `sums` should look edges up. 50 million edges
+/// of width 64 take 2,922, 2,080 and 1,974 with 1, 4 and 8; 200,000 of width 602 take 80, 64 and 72.
+pub(super) fn sddmm_owners(sums: u64, threads: u64, device: &Properties) -> u64 {
+    let waves = sums.saturating_mul(threads) / (blocks(5, device) * u64::from(BLOCK_THREADS));
+    waves.clamp(1, threads.min(if waves < 256 { 4 } else { 8 }))
+}
+
+/// The threads that should share the `batches` of a softmax's entries, for each of a row's `vectors`.
+/// They come in whole waves: `message/softmax` takes 445, and 506 with a few blocks more than one.
+pub(super) fn softmax_threads(batches: u64, vectors: u64, resident_threads: u64) -> u64 {
+    let waves = batches.saturating_mul(vectors).div_ceil(16 * resident_threads);
+    (waves * resident_threads / vectors).clamp(1, batches)
 }
 
 /// The logarithm of the threads that should share each of the `vectors` of a graph's `leaves`, if
 /// several should. 10,000 edges of width 1 fall from 17.8 to 9.7, but of 32 vectors rise from 8.4 to 14.3.
-pub(super) fn relay_bits(leaves: u64, vectors: usize, device: &Properties) -> Option<u32> {
+/// 50 million of width 4 and degree 50 fall from 1,070 to 619, though they rise from 205 to 260
+/// where they stay within blocks of nodes.
+pub(super) fn relay_bits(
+    edges: u64,
+    leaves: u64,
+    vectors: usize,
+    device: &Properties,
+) -> Option<u32> {
     let fits = |bits: &u32| vectors <= 4 && is_small((leaves * vectors as u64) << bits, device);
-    (1..=MAX_RELAY_BITS).rev().find(fits)
+    let has_long_leaves = vectors == 1 && edges >= 24 * leaves;
+    (1..=MAX_RELAY_BITS).rev().find(fits).max(has_long_leaves.then_some(2))
 }
 
 /// The bands in which `sddmm` should move its `bytes` of results to their places, if they would
@@ -325,3 +393,10 @@ pub(super) fn unsorting_bands(bytes: u64, source_bytes: u64, device: &Properties
 /// The most blocks that should each search a short index, in the place of its sort.
 /// `add-exact/small` falls from 18.2 to 12.6, but 1,000 rows of 16 KiB gain nothing.
 pub(super) const MAX_SHORT_SUM_BLOCKS: u64 = 2048;
+
+/// Whether the result for so many `groups` is better cleared at once, and their `len` entries reduced
+/// by a plan. 250,000 in 10 million fall from 178 to 116, but 30,000 in a million would rise from
+/// 29 to 68.
+pub(super) fn are_mostly_empty(groups: u64, len: u64, device: &Properties) -> bool {
+    groups / 16 > len && !is_small(groups / 16, device)
+}

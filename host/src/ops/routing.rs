@@ -1,6 +1,7 @@
 use super::edge_plan::plan_memory;
 use super::prelude::*;
 use super::{EdgePlan, PlanOptions, Reduction, Saved, SpmmOptions, spmm, spmm_backward};
+use crate::problem::UnpermuteGradient;
 use crate::tensor::{Adjacency, IndexElement};
 
 /// The way of tokens to the experts that they chose, and back. Nothing waits for the GPU.
@@ -155,5 +156,25 @@ impl Routing {
         options: SpmmOptions<'a, T>,
     ) -> Result<Tensor<T>> {
         spmm_backward(stream, grad, &self.edges, Saved::Sum, options)
+    }
+
+    /// The gradients of [`unpermute`](Self::unpermute)'s `y` and of its weights, which for wide rows
+    /// take one pass. The second is not rounded to `T`.
+    pub fn unpermute_gradients<'a, T: Float>(
+        &'a self,
+        stream: &Stream,
+        grad: impl Into<TensorView<'a, T>>,
+        y: impl Into<TensorView<'a, T>>,
+        options: SpmmOptions<'a, T>,
+    ) -> Result<(Tensor<T>, Tensor<T::Accumulator>)> {
+        call(&"Routing::unpermute_gradients", |operator| {
+            let dots = options.dots(grad.into(), y.into(), &self.edges, Saved::Sum)?;
+            let (dots, weights) = (Sddmm { is_wide: true, ..dots }, options.weights_view());
+            let mut second = Tensor::for_output(stream, dots.result()?)?;
+            let of_weights = second.view_mut().output("the weights' gradient");
+            let first =
+                UnpermuteGradient { dots, weights, of_weights }.allocate(stream, operator)?;
+            Ok((first, second))
+        })
     }
 }

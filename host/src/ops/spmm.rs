@@ -26,11 +26,15 @@ impl<'a, T: Float> SpmmOptions<'a, T> {
     }
 
     fn after(&self, transform: Transform<'a>) -> Transform<'a> {
-        transform.weighted(self.weights.map(Weights::view))
+        transform.weighted(self.weights_view())
+    }
+
+    pub(super) fn weights_view(&self) -> Option<RawView<'a>> {
+        self.weights.map(Weights::view)
     }
 
     /// The gradient of the weights.
-    fn dots(
+    pub(super) fn dots(
         &self,
         grad: TensorView<'a, T>,
         x: TensorView<'a, T>,

@@ -13,29 +13,43 @@ use crate::recorder::{Launcher, Recorder};
 use crate::runtime::{Layout, RawView};
 use crate::tensor::{Adjacency, Bounds, EdgeList, End, Indices, Plan};
 
+/// What a GPU knows of the edges that are to be sorted by one end.
+#[derive(Clone, Copy)]
+enum Order {
+    Unknown,
+    /// They are sorted, and only have to be paired with their positions.
+    Given,
+    /// Their sorted pairs are written.
+    Paired,
+}
+
 impl<'r> Recorder<'r> {
     /// The edges sorted by `end`: its own, or temporary ones.
     pub(super) fn adjacency(&mut self, end: &End<'r>) -> Result<Adjacency<'r>> {
         let Some(sorted) = end.sorted else {
             let memory = self.temporary(end.layout_of_sorted()?);
-            return self.sort_edges(end, memory, false);
+            return self.sort_edges(end, memory, Order::Unknown);
         };
         self.read(&sorted.memory);
         Ok(sorted)
     }
 
-    /// Edges that are known to be `in_order` are only paired with their positions.
     fn sort_edges(
         &mut self,
         end: &End<'r>,
         memory: RawView<'r>,
-        in_order: bool,
+        order: Order,
     ) -> Result<Adjacency<'r>> {
         let (end, (_, sorted)) = (*end, end.sorted_in(memory)?);
         self.read(&end.list.memory);
         self.write(&memory);
-        let needs = if in_order && self.stream.gpu().is_some() { Needs::Keys } else { Needs::Both };
-        self.sort(IndexMap::new(end.keys(), end.rows, Bounds::Fill)?, sorted.plan().memory, needs)?;
+        let (keys, plan) =
+            (IndexMap::new(end.keys(), end.rows, Bounds::Fill)?, sorted.plan().memory);
+        match (order, self.stream.gpu()) {
+            (Order::Paired, Some(_)) => {}
+            (Order::Given, Some(_)) => self.sort(keys, plan, Needs::Keys).map(drop)?,
+            _ => self.sort(keys, plan, Needs::Both).map(drop)?,
+        }
         // SAFETY: both are declared, and the plan is built of the list's keys.
         unsafe {
             self.dispatch(|gpu| gpu.schedule(&end, &sorted), move || cpu::schedule(&end, &sorted))?
@@ -117,7 +131,9 @@ impl Operation for ListEdges<'_> {
             )?
         };
         let in_order = self.target.offsets().is_some() && !source.can_skip();
-        recorder.sort_edges(&end, self.by_target, in_order).map(drop)
+        recorder
+            .sort_edges(&end, self.by_target, if in_order { Order::Given } else { Order::Unknown })
+            .map(drop)
     }
 }
 
@@ -130,7 +146,7 @@ impl Operation for SortEdges<'_> {
     where
         Self: 'r,
     {
-        recorder.sort_edges(&self.0, out, false).map(drop)
+        recorder.sort_edges(&self.0, out, Order::Unknown).map(drop)
     }
 }
 
@@ -184,22 +200,32 @@ impl Operation for Route<'_> {
         self.offsets
             .require_like(&Layout::list(self.choice.rows.saturating_add(1), size_of::<i64>())?)?;
         self.offsets.layout.require_contiguous()?;
-        recorder.write(&out);
-        recorder.write(&self.offsets);
+        [&out, &self.offsets, &self.by_place, &self.by_token]
+            .into_iter()
+            .for_each(|view| recorder.write(view));
+        let end = |is_target, rows| End { list, is_target, rows, sorted: None };
+        let (places, tokens) = (end(false, len), end(true, self.tokens));
+        let by_place = places.sorted_in(self.by_place)?.1.plan();
+        // Dropped choices take a sort to come last.
+        let by_token =
+            Some(tokens.sorted_in(self.by_token)?.1.plan()).filter(|_| !self.choice.can_skip());
         recorder.scope(|recorder| {
             let memory = recorder.temporary(Plan::layout(len)?);
             let plan = recorder.sort(route.choice, memory, Needs::Pairs)?;
             // SAFETY: all is checked and declared above, and the plan is built.
             unsafe {
                 recorder.dispatch(
-                    |gpu| gpu.route(&route, &plan, &list),
+                    |gpu| gpu.route(&route, &plan, &list, (&by_place, by_token.as_ref())),
                     move || cpu::route(&route, &plan, &list),
                 )
             }
         })?;
-        let end = |is_target, rows| End { list, is_target, rows, sorted: None };
-        recorder.sort_edges(&end(true, self.tokens), self.by_token, !self.choice.can_skip())?;
-        recorder.sort_edges(&end(false, len), self.by_place, false).map(drop)
+        recorder.sort_edges(
+            &tokens,
+            self.by_token,
+            by_token.map_or(Order::Unknown, |_| Order::Paired),
+        )?;
+        recorder.sort_edges(&places, self.by_place, Order::Paired).map(drop)
     }
 }
 

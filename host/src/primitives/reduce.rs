@@ -48,7 +48,7 @@ impl<'r> Reduce<'r> {
     }
 
     /// The same reduction, with its scale and weights broadcast.
-    fn checked(mut self, out: &RawView) -> Result<Self> {
+    pub(super) fn checked(mut self, out: &RawView) -> Result<Self> {
         if self.update != Update::Overwrite && self.fold.result_bytes().is_none() {
             self.require_target(out)?;
         }
@@ -146,6 +146,7 @@ impl<'r> Reduce<'r> {
         if let (Map::Offsets(offsets), Some(kind), true) = (&target, self.fold.kind(), is_served)
             // SAFETY: all is checked and declared.
             && let Some(mut gpu) = unsafe { recorder.launcher() }
+            && gpu.prefers_offsets(offsets)
         {
             return gpu.reduce_segments(&self, kind, offsets, &out);
         }

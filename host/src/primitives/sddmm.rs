@@ -1,11 +1,14 @@
-//! A dot product for each edge.
+//! A dot product for each edge, alone or with the other gradient of a routing's sum.
 
 use gatherix_kernels::params::{IndexKind, TransformKind};
 
 use super::operation::Operation;
 use crate::cpu;
 use crate::error::{Result, ensure, error};
-use crate::problem::{Columns, Dots, IndexMap, Map, Needs, Sddmm};
+use crate::problem::{
+    Columns, Dots, Edges, Factors, Fold, IndexMap, Map, Needs, Reduce, Sddmm, Spread, Transform,
+    UnpermuteGradient,
+};
 use crate::recorder::{Launcher, Recorder};
 use crate::runtime::{Layout, RawView};
 use crate::tensor::{Bounds, Indices};
@@ -38,6 +41,58 @@ impl Operation for Sddmm<'_> {
     where
         Self: 'r,
     {
+        Sddmm::record_with(self, recorder, out, None)
+    }
+}
+
+impl<'a> UnpermuteGradient<'a> {
+    fn sum(&self) -> Reduce<'a> {
+        let Sddmm { kind, of_targets: grad, edges, .. } = self.dots;
+        let transform = Transform::none().weighted(self.weights);
+        let flipped = Edges { source: edges.target, target: edges.source, transform };
+        Reduce::new(grad, 0, flipped, Fold::Sum(Factors::one(kind)))
+    }
+}
+
+impl Operation for UnpermuteGradient<'_> {
+    fn result(&self) -> Result<Layout> {
+        self.sum().result()
+    }
+
+    fn record<'r>(&self, recorder: &mut Recorder<'r>, out: RawView<'r>) -> Result<()>
+    where
+        Self: 'r,
+    {
+        let (Self { dots, weights, of_weights }, sum) = (*self, self.sum());
+        let [places, tokens] = dots.edges.graph_ends()?;
+        let is_routing = places.rows == places.list.len && tokens.sorted.is_some();
+        ensure!(
+            is_routing && dots.edges.transform.is_none(),
+            Argument,
+            "the edges must be a routing's"
+        );
+        dots.result().and_then(|_| sum.checked(&out))?;
+        match weights.map(|weights| Spread { weights, out }) {
+            Some(spread)
+                if recorder.stream.gpu().is_some() && Launcher::can_spread(&dots, &spread) =>
+            {
+                recorder.read(&spread.weights);
+                recorder.write(&out);
+                dots.record_with(recorder, of_weights, Some(spread))
+            }
+            _ => sum.record(recorder, out).and_then(|()| dots.record(recorder, of_weights)),
+        }
+    }
+}
+
+impl<'r> Sddmm<'r> {
+    /// Any `spread` must be checked and declared.
+    fn record_with(
+        &self,
+        recorder: &mut Recorder<'r>,
+        out: RawView<'r>,
+        spread: Option<Spread<'r>>,
+    ) -> Result<()> {
         out.require_like(&self.result()?)?;
         let Self { kind, of_sources: mut a, of_targets: mut b, edges, kept, is_wide } = *self;
         let (mut source, mut target) = (edges.source, edges.target);
@@ -107,7 +162,8 @@ impl Operation for Sddmm<'_> {
         let heads = others.axes.remove(longest);
         for skip in (0..others.len()).map(|number| others.offsets(number)) {
             let (len, columns) = (source.len(), columns.shifted(skip));
-            let on_gpu = Dots { kind, len, maps, is_sorted, transform, is_wide, columns, heads };
+            let on_gpu =
+                Dots { kind, len, maps, is_sorted, transform, is_wide, columns, heads, spread };
             let on_cpu = on_gpu.clone();
             // SAFETY: all is checked and declared above, and the plan is built.
             unsafe { recorder.dispatch(|gpu| gpu.sddmm(&on_gpu), move || cpu::sddmm(&on_cpu))? };

@@ -64,4 +64,14 @@ pub(crate) struct Dots<'a> {
     /// Those of one head, in row-major order. The target is the output.
     pub(crate) columns: Columns,
     pub(crate) heads: ColumnAxis,
+    /// Only a GPU is given one.
+    pub(crate) spread: Option<Spread<'a>>,
+}
+
+/// A second result of the dot products of a routing's edges: for each place its token's row, times
+/// the edge's weight.
+#[derive(Clone, Copy)]
+pub(crate) struct Spread<'a> {
+    pub(crate) weights: RawView<'a>,
+    pub(crate) out: RawView<'a>,
 }

@@ -3,6 +3,7 @@
 use gatherix_kernels::params::NumberKind;
 
 use super::edges::{Edges, Map};
+use super::gather::Sddmm;
 use super::index_map::IndexMap;
 use crate::runtime::RawView;
 use crate::tensor::End;
@@ -49,4 +50,14 @@ pub struct Permute<'a> {
     pub table: RawView<'a>,
     pub dim: usize,
     pub edges: Edges<'a>,
+}
+
+/// The gradient of the rows that a weighted sum along a [`Route`]'s edges was given.
+#[derive(Clone, Copy)]
+pub struct UnpermuteGradient<'a> {
+    /// The gradient of the weights: of those rows, and of the result's gradient.
+    pub dots: Sddmm<'a>,
+    pub weights: Option<RawView<'a>>,
+    /// A second output, for the `dots`.
+    pub of_weights: RawView<'a>,
 }

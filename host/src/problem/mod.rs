@@ -20,7 +20,7 @@ mod tables;
 pub use attention::{Attention, AttentionGradient, Scoring};
 pub use edges::{Edges, Factors, Map, Transform};
 pub use gather::{Gather, ScaledGather, Sddmm};
-pub use graph::{GcnWeights, ListEdges, Permute, Route, SortEdges};
+pub use graph::{GcnWeights, ListEdges, Permute, Route, SortEdges, UnpermuteGradient};
 pub use index_map::IndexMap;
 pub use locate::{Coordinate, Locate};
 pub use offsets::Offsets;
@@ -32,7 +32,7 @@ pub use tables::{BagDots, Bags, FetchBags, Optimizer, Pool, Table, Tables, Train
 pub(crate) use attention::{Attend, Pass};
 pub(crate) use coalesced::{Axis, Coalesced};
 pub(crate) use columns::Columns;
-pub(crate) use gather::Dots;
+pub(crate) use gather::{Dots, Spread};
 pub(crate) use padding::Padding;
 pub(crate) use reduce::SCALED_PRODUCT_BYTES;
 pub(crate) use softmax::Normalize;

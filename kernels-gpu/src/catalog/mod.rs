@@ -92,8 +92,8 @@ catalog! {
     sum_unaligned<NumberKind, ReduceParams> for floats, shared = LEAVES_SHARED_BYTES,
         resident = if ELEMENT_BYTES == 2 { 3 } else { 4 } => reduce::unaligned_leaves::<T>;
     sum_nodes<NumberKind, ReduceParams> for floats float_vectors,
-        shared = reduce::nodes_shared_bytes(VECTOR_BYTES),
-        resident = if VECTOR_BYTES == 16 { 3 } else { 4 } => reduce::nodes::<T, W>;
+        shared = reduce::nodes_shared_bytes(ELEMENT_BYTES),
+        resident = if VECTOR_BYTES >= 8 { 3 } else { 4 } => reduce::nodes::<T, W>;
     sum_short<NumberKind, ShortSumParams> for floats float_vectors, shared = reduce::SHORT_SHARED_BYTES,
         resident = match (ELEMENT_BYTES, VECTOR_BYTES) { (2, 16) => 2, (_, 16) => 3, _ => 4 }
         => reduce::sum_short::<T, W>;
@@ -189,12 +189,14 @@ catalog! {
 
     sddmm<NumberKind, SddmmParams> for floats float_vectors,
         resident = if ELEMENT_BYTES < 8 { 3 } else { 2 }
-        => crate::sddmm::sddmm::<T, W, { sddmm_items(PER_VECTOR) }, 1>;
+        => crate::sddmm::sddmm::<T, W, { sddmm_items(PER_VECTOR) }, 1, false>;
     sddmm_long<NumberKind, SddmmParams> for floats float_vectors,
         resident = match VECTOR_BYTES { 16 => 4, 8 => 2, _ => 3 }
-        => crate::sddmm::sddmm::<T, W, { long_sddmm_items(PER_VECTOR) }, { long_sddmm_steps(PER_VECTOR) }>;
+        => crate::sddmm::sddmm::<T, W, { long_sddmm_items(PER_VECTOR) }, { long_sddmm_steps(PER_VECTOR) }, false>;
+    sddmm_spreading<NumberKind, SddmmParams> for float_vectors, resident = 4
+        => crate::sddmm::sddmm::<T, W, 1, 2, true>;
     unsort<Width, UnsortParams> for narrow_widths => crate::sddmm::unsort::<W>;
     normalize<NumberKind, SoftmaxParams> for floats float_vectors,
-        resident = if ELEMENT_BYTES == 4 { 4 } else { 3 }
+        resident = match ELEMENT_BYTES { 4 => 4, 2 => 3, _ => 2 }
         => crate::softmax::normalize::<T, W, { softmax_items(PER_VECTOR) }>;
 }

@@ -78,6 +78,33 @@ impl<const LEN: usize> Keys<LEN> {
     }
 }
 
+/// What becomes of an entry's cache line once it has been read.
+#[derive(Clone, Copy)]
+pub(crate) enum Caching {
+    Usual,
+    /// It takes no room in L1.
+    Once,
+    /// It is the first to leave L2.
+    EvictFirst,
+}
+
+impl Caching {
+    /// # Safety
+    ///
+    /// As for [`Word::load`].
+    #[inline(always)]
+    unsafe fn load<W: Word>(self, address: u64) -> W {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match self {
+                Self::Usual => W::load(address),
+                Self::Once => W::load_once(address),
+                Self::EvictFirst => W::load_evict_first(address),
+            }
+        }
+    }
+}
+
 /// A list whose entries can be bad.
 pub(crate) trait Checked {
     fn len(&self) -> u64;
@@ -131,24 +158,20 @@ impl IndexList {
         position: impl Fn(usize) -> u64,
     ) -> [i64; ITEMS] {
         // SAFETY: passed on to the caller.
-        unsafe { self.read_all::<ITEMS, false>(position) }
+        unsafe { self.read_all(Caching::Usual, position) }
     }
 
-    /// The same; entries that are read `ONCE` take no room in L1.
+    /// The same, with a hint for the caches.
     ///
     /// # Safety
     ///
     /// As for [`read_many`](Self::read_many).
     #[inline(always)]
-    pub(crate) unsafe fn read_all<const ITEMS: usize, const ONCE: bool>(
+    pub(crate) unsafe fn read_all<const ITEMS: usize>(
         &self,
+        caching: Caching,
         position: impl Fn(usize) -> u64,
     ) -> [i64; ITEMS] {
-        #[inline(always)]
-        unsafe fn load<W: Word, const ONCE: bool>(address: u64) -> W {
-            // SAFETY: passed on to the caller.
-            unsafe { if ONCE { W::load_once(address) } else { W::load(address) } }
-        }
         let address = |at| {
             debug_assert!(position(at) < self.len);
             offset(self.address, position(at), self.stride)
@@ -157,13 +180,13 @@ impl IndexList {
         if self.kind == IndexKind::I64 {
             unrolled_far!(at in ITEMS => {
                 // SAFETY: the position is below `self.len`.
-                values[at] = unsafe { load::<u64, ONCE>(address(at)) } as i64;
+                values[at] = unsafe { caching.load::<u64>(address(at)) } as i64;
             });
         } else {
             let mask = if self.kind == IndexKind::U32 { u32::MAX.into() } else { -1 };
             unrolled_far!(at in ITEMS => {
                 // SAFETY: the position is below `self.len`.
-                values[at] = i64::from(unsafe { load::<u32, ONCE>(address(at)) } as i32) & mask;
+                values[at] = i64::from(unsafe { caching.load::<u32>(address(at)) } as i32) & mask;
             });
         }
         values
@@ -195,12 +218,12 @@ impl IndexList {
         self.keys(share).any_bad
     }
 
-    /// Whether each of the `values` is a row as it stands.
+    /// Whether each of the `values` is a row as it stands, and below 2^32.
     #[inline(always)]
     pub(crate) fn are_rows<const LEN: usize>(&self, values: [i64; LEN]) -> bool {
-        let mut outside = false;
-        unrolled_far!(at in LEN => { outside |= values[at] as u64 >= self.size; });
-        !outside
+        let (mut high, mut low) = (0, 0);
+        unrolled_far!(at in LEN => { (high, low) = (high | (values[at] >> 32) as u32, low.max(values[at] as u32)); });
+        (high == 0) & (u64::from(low) < self.size)
     }
 
     /// [`check_bounds`](Self::check_bounds) for several entries.

@@ -59,6 +59,10 @@ pub struct RouteParams {
     pub choices: Divisor,
     /// What is written.
     pub list: EdgeListAddresses,
+    /// The plan of its sources, which is written too.
+    pub by_place: PlanAddresses,
+    /// Unless zeroed, that of its targets, if no choice is skipped.
+    pub by_token: PlanAddresses,
     /// An `i64` for each expert, and one more: where its places start.
     pub offsets: u64,
 }

@@ -20,6 +20,9 @@ pub const FAN_IN: u32 = 16;
 /// The most entries under a first-level node of the tree.
 pub const NODE_ENTRIES: u32 = FAN_IN * LEAF;
 
+/// The most such nodes that a warp of `sum_nodes` takes.
+pub const MAX_WARP_NODES: u32 = 12;
+
 /// The entries of a leaf that each thread of a relay loads at a time.
 pub const RELAY_SHARE: usize = 8;
 

@@ -24,6 +24,12 @@ pub const fn long_sddmm_steps(per_vector: usize) -> usize {
     if per_vector > 1 { 4 } else { 2 }
 }
 
+/// Whether several of the threads that share a sum may each look up edges for them all. The other
+/// kernels lack the registers.
+pub const fn sddmm_has_owners(per_vector: usize, is_long: bool) -> bool {
+    (per_vector > 1) != is_long
+}
+
 /// For each edge and head, the sum over the columns of `source[row] * scale[group]`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -50,9 +56,14 @@ pub struct SddmmParams {
     pub chain_bits: u32,
     /// One of the constants below.
     pub output: u32,
+    /// How many of those threads look edges up: at least one.
+    pub owners: u64,
     /// Unless its address is 0, the results of shuffled edges go here in the order of the pairs, for
     /// `unsort`.
     pub sorted: OutList,
+    /// For `sddmm_spreading`: a row for each edge, like those of the source. In the edge's source row it
+    /// gets its group's, times its weight in the `transform`; a skipped one gets zeros in its own.
+    pub spread: OutList,
     /// Where a bad index goes.
     pub reporter: Reporter,
 }

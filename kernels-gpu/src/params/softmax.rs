@@ -4,9 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Operands, PlanAddresses, Reporter, have_operands};
 
-/// The entries that each thread takes, if a vector has so many elements.
+/// The entries that each thread has in flight, if a vector has so many elements.
 pub const fn softmax_items(per_vector: usize) -> usize {
-    if per_vector == 1 { 4 } else { 1 }
+    if per_vector == 1 { 2 } else { 1 }
 }
 
 /// What becomes of an entry, whose softmax is `p` and whose result's gradient is `g`.
@@ -34,6 +34,8 @@ pub struct SoftmaxParams {
     pub plan: PlanAddresses,
     /// The number of entries, at least 1.
     pub len: u64,
+    /// From one of a thread's entries to the next: the threads for each vector of a row.
+    pub apart: u64,
     /// What is written.
     pub step: SoftmaxStep,
     /// 1 for the logarithm of the softmax, else 0.

@@ -7,6 +7,7 @@ use bytemuck::Zeroable;
 
 use crate::arch::{self, Accumulator, Params, Quad, Shared, Word};
 use crate::block::store_first;
+use crate::lookup::Caching;
 use crate::lookup::Row;
 use crate::number::{Number, Sum};
 use crate::operands::Column;
@@ -54,7 +55,10 @@ impl<'a, W: Word> Part<'a, W> {
             |step: usize| if exists(step) { first + step as u32 * apart } else { 0 }.into();
         // SAFETY: the vector is within a row, and each position within the index and the source.
         unsafe {
-            let entries = index.read_all::<DIRECT_ITEMS, ONCE>(position);
+            let entries = index.read_all::<DIRECT_ITEMS>(
+                if ONCE { Caching::Once } else { Caching::Usual },
+                position,
+            );
             let column = params.operands.column(params, vector);
             let (mut words, mut rows) = ([W::zeroed(); DIRECT_ITEMS], [NO_ROW; DIRECT_ITEMS]);
             let mut any_bad = false;

@@ -8,6 +8,9 @@ pub(crate) trait FrontEnd {
     /// not to that of its key.
     const PARKS: bool = false;
 
+    /// Whether `join` may have fewer blocks than tiles of slots.
+    const MAY_LACK_BLOCKS: bool = false;
+
     /// Whether the groups come from offsets, and not from a plan.
     fn has_offsets(params: &ReduceParams) -> bool;
 }
@@ -20,6 +23,8 @@ pub(crate) type OffsetsOnly = Only<false, true>;
 pub(crate) type PlanOrOffsets = Only<false, false>;
 
 impl<const PLAN: bool, const OFFSETS: bool> FrontEnd for Only<PLAN, OFFSETS> {
+    const MAY_LACK_BLOCKS: bool = OFFSETS;
+
     #[inline(always)]
     fn has_offsets(params: &ReduceParams) -> bool {
         OFFSETS || (!PLAN && params.offsets.entries.kind != IndexKind::ABSENT)

@@ -102,12 +102,7 @@ pub(crate) unsafe fn join<T: Number, F: Fold<T::Sum>, G: FrontEnd>(
     params: Params<ReduceParams>,
     shared: Shared,
 ) {
-    let (thread, (number, chunk)) =
-        (arch::thread_id(), params.chunks.div_rem(arch::block_id().into()));
-    let list = shared.after::<Quad>(0);
-    let list_len = list.after::<u32>(BLOCK_THREADS);
-    // SAFETY: every thread takes the same branches to the barriers, only slots that exist are
-    // searched, and each listed node and element exists.
+    // SAFETY: every thread takes the same branches to the barriers.
     unsafe {
         if G::has_offsets(&params) {
             let findings = own_findings(&params);
@@ -117,9 +112,38 @@ pub(crate) unsafe fn join<T: Number, F: Fold<T::Sum>, G: FrontEnd>(
                 return;
             }
         }
-        let slot = number * u64::from(params.tile_len) + u64::from(thread);
+        let mut tile = u64::from(arch::block_id());
+        loop {
+            join_tile::<T, F, G>(&params, tile, shared);
+            tile += u64::from(params.blocks);
+            let next = params.chunks.div_rem(tile).0 * u64::from(params.tile_len);
+            if !G::MAY_LACK_BLOCKS || next >= params.slots.into() {
+                return;
+            }
+            arch::barrier();
+        }
+    }
+}
+
+/// Takes one chunk of the nodes in one tile of slots.
+///
+/// # Safety
+///
+/// Every thread must make this same call, with a barrier since `shared` was last used.
+#[inline(always)]
+unsafe fn join_tile<T: Number, F: Fold<T::Sum>, G: FrontEnd>(
+    params: &Params<ReduceParams>,
+    tile: u64,
+    shared: Shared,
+) {
+    let (thread, (number, chunk)) = (arch::thread_id(), params.chunks.div_rem(tile));
+    let (list, first) = (shared.after::<Quad>(0), number * u64::from(params.tile_len));
+    let list_len = list.after::<u32>(BLOCK_THREADS);
+    // SAFETY: only slots that exist are searched, and each listed node and element exists.
+    unsafe {
+        let slot = first + u64::from(thread);
         let has_slot = thread < params.tile_len && slot < params.slots.into();
-        let node = if has_slot { Node::find::<G>(&params, slot as u32) } else { None };
+        let node = if has_slot { Node::find::<G>(params, slot as u32) } else { None };
         if thread == 0 {
             list_len.set(0, 0);
         }
@@ -133,7 +157,7 @@ pub(crate) unsafe fn join<T: Number, F: Fold<T::Sum>, G: FrontEnd>(
             let listed = params.chunk_vectors.quotient(item);
             let element = chunk * u64::from(width) + u64::from(item - listed * width);
             if element < params.operands.vectors.value {
-                reduce_upwards::<T, F, G>(&params, Node::decode(list.get(listed)), element);
+                reduce_upwards::<T, F, G>(params, Node::decode(list.get(listed)), element);
             }
             item += BLOCK_THREADS;
         }

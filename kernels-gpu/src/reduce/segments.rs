@@ -17,6 +17,7 @@
 use super::tile::{Leaf, STEPS, Tile};
 use crate::arch::{self, Byte, Word};
 use crate::block::first_search_step;
+use crate::lookup::Caching;
 use crate::number::Number;
 use crate::params::{BLOCK_THREADS, GROUP_RATE_UNIT, LEAF, MAX_FINDINGS, ReduceParams};
 use crate::unroll::unrolled;
@@ -49,7 +50,7 @@ impl Tile<'_> {
             let mut values = [0; STEPS];
             if staged > 0 {
                 // Reading past L1 keeps the hot rows there: `bag/zipf-f16` gains 0.6%.
-                values = via.read_all::<STEPS, true>(|step| position(step).into());
+                values = via.read_all(Caching::Once, |step| position(step).into());
             }
             let has_long_group = self.list_groups(group, from);
             let mut bad = params.offsets.has_bad_share(params.blocks);

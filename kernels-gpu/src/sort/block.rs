@@ -3,11 +3,11 @@
 
 use super::input::unsorted;
 use super::pairs::Pair;
-use super::rank::{Digit, Tile, both, starts};
+use super::rank::Tile;
 use crate::arch::{self, Params, Shared, Word};
-use crate::block::{exclusive_sum, offset};
+use crate::block::offset;
 use crate::lookup::Keys;
-use crate::params::{BLOCK_THREADS, MAX_DIGIT_BITS, NO_ROW, RUN_DIGIT_BITS, SortParams};
+use crate::params::{MAX_DIGIT_BITS, NO_ROW, RUN_DIGIT_BITS, SortParams};
 use crate::unroll::unrolled_far;
 
 /// # Safety
@@ -28,7 +28,7 @@ pub(crate) unsafe fn block<const ITEMS: usize>(params: Params<SortParams>, share
                 keys[step].store(offset(plan.keys, place(step).into(), 4));
             }
         });
-        tile.sort::<MAX_DIGIT_BITS>(&params);
+        tile.sort::<MAX_DIGIT_BITS>(params.passes, params.bits);
         unrolled_far!(step in ITEMS => {
             if place(step) < len {
                 tile.pairs[step].0.store(offset(plan.pairs, place(step).into(), 8));
@@ -60,7 +60,7 @@ pub(crate) unsafe fn runs<const ITEMS: usize>(params: Params<SortParams>, shared
             let within = pairs[step].key().wrapping_sub(base);
             tile.pairs[step] = Pair::new(if within < rows { within } else { NO_ROW }, pairs[step].position());
         });
-        tile.sort::<RUN_DIGIT_BITS>(&params);
+        tile.sort::<RUN_DIGIT_BITS>(params.passes, params.bits);
         unrolled_far!(step in ITEMS => {
             if place(step) < len {
                 let pair = Pair::new(tile.pairs[step].key().saturating_add(base), tile.pairs[step].position());
@@ -72,30 +72,5 @@ pub(crate) unsafe fn runs<const ITEMS: usize>(params: Params<SortParams>, shared
             false,
             if start == 0 { params.plan.status } else { 0 },
         );
-    }
-}
-
-impl<const ITEMS: usize> Tile<ITEMS> {
-    /// Runs all passes, with digits of at most `BITS`.
-    ///
-    /// # Safety
-    ///
-    /// Every thread must make this same call.
-    #[inline(always)]
-    unsafe fn sort<const BITS: u32>(&mut self, params: &SortParams) {
-        for pass in 0..params.passes {
-            let digit = Digit::new(pass, params.bits);
-            // SAFETY: passed on to the caller.
-            unsafe {
-                let counts = self.rank::<BITS>(digit);
-                let before = exclusive_sum(both(counts).into(), self.spare().after(BLOCK_THREADS));
-                self.scatter(digit, starts(before as u32, counts));
-                arch::barrier();
-                unrolled_far!(step in ITEMS => {
-                    self.pairs[step] = Pair(self.sorted().get(Self::place(step)));
-                });
-                arch::barrier();
-            }
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! Makes an edge list, of two indices or of the plan of some tokens' choices, and weighs one.
 
+use super::Pair;
 use crate::arch::{self, Params, Shared, Word};
 use crate::block::{offset, own_item};
 use crate::lookup::Named;
@@ -71,7 +72,7 @@ pub(crate) unsafe fn check_edges(params: Params<CheckEdgesParams>, _: Shared) {
 /// See the documentation of [`super`].
 #[inline(always)]
 pub(crate) unsafe fn route(params: Params<RouteParams>, _: Shared) {
-    let (RouteParams { plan, len, experts, choices, list, offsets }, own) =
+    let (RouteParams { plan, len, experts, choices, list, by_place, by_token, offsets }, own) =
         (&*params, arch::global_thread());
     // SAFETY: the place is within the plan, whose positions are edges of the list.
     unsafe {
@@ -79,11 +80,12 @@ pub(crate) unsafe fn route(params: Params<RouteParams>, _: Shared) {
         if own < u64::from(*len) {
             let pair = plan.pair(own);
             let place = if is_good && pair.key() != NO_ROW { own as u32 } else { NO_ROW };
-            list.set(
-                pair.position().into(),
-                place,
-                choices.div_rem(pair.position().into()).0 as u32,
-            );
+            let edge = u64::from(pair.position());
+            let token = if place == NO_ROW { NO_ROW } else { choices.div_rem(edge).0 as u32 };
+            list.set(edge, place, token);
+            by_token.set_unsorted(edge, token);
+            place.store(offset(by_place.keys, edge, 4));
+            Pair::new(place, pair.position()).0.store(offset(by_place.pairs, own, 8));
         }
         if own <= u64::from(*experts) {
             let [start] = plan.group_starts(if is_good { *len } else { 0 }, [own as u32]);

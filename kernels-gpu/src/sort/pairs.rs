@@ -18,6 +18,15 @@ impl Pair {
         Self(u64::from(key) << 32 | u64::from(position))
     }
 
+    /// # Safety
+    ///
+    /// The list at `pairs` must have more than `at` entries.
+    #[inline(always)]
+    pub(crate) unsafe fn load(pairs: u64, at: u64) -> Self {
+        // SAFETY: passed on to the caller.
+        Self(unsafe { u64::load(offset(pairs, at, 8)) })
+    }
+
     #[inline(always)]
     pub(crate) fn key(self) -> u32 {
         (self.0 >> 32) as u32
@@ -36,7 +45,7 @@ impl PlanAddresses {
     #[inline(always)]
     pub(crate) unsafe fn pair(&self, at: u64) -> Pair {
         // SAFETY: passed on to the caller.
-        Pair(unsafe { u64::load(offset(self.pairs, at, 8)) })
+        unsafe { Pair::load(self.pairs, at) }
     }
 
     /// Gives `entry` its key, and a pair in its own place. A part whose address is 0 is left out.

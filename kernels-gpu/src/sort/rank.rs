@@ -12,7 +12,7 @@ use bytemuck::Zeroable;
 
 use super::pairs::Pair;
 use crate::arch::{self, Half, Quad, Shared, Word};
-use crate::block::{SCAN_SHARED_BYTES, WARPS};
+use crate::block::{SCAN_SHARED_BYTES, WARPS, exclusive_sum};
 use crate::params::{BLOCK_THREADS, MAX_BINS, WARP};
 use crate::unroll::{unrolled, unrolled_far};
 
@@ -168,6 +168,29 @@ impl<const ITEMS: usize> Tile<ITEMS> {
                 let rank = self.ranks[step / 2] >> half_of(step) & 0xFFFF;
                 self.sorted().set(rank, self.pairs[step].0);
             });
+        }
+    }
+
+    /// Sorts the threads' pairs by their lowest digits, each of so many `bits` and at most `BITS`.
+    ///
+    /// # Safety
+    ///
+    /// Every thread must make this same call.
+    #[inline(always)]
+    pub(super) unsafe fn sort<const BITS: u32>(&mut self, passes: u32, bits: u32) {
+        for pass in 0..passes {
+            let digit = Digit::new(pass, bits);
+            // SAFETY: passed on to the caller.
+            unsafe {
+                let counts = self.rank::<BITS>(digit);
+                let before = exclusive_sum(both(counts).into(), self.spare().after(BLOCK_THREADS));
+                self.scatter(digit, starts(before as u32, counts));
+                arch::barrier();
+                unrolled_far!(step in ITEMS => {
+                    self.pairs[step] = Pair(self.sorted().get(Self::place(step)));
+                });
+                arch::barrier();
+            }
         }
     }
 }

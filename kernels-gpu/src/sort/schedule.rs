@@ -11,6 +11,8 @@
 
 use core::ops::Range;
 
+use super::pairs::Pair;
+use super::rank::{Tile, sort_shared_bytes};
 use crate::arch::{self, Params, Quad, Shared, Word};
 use crate::block::{offset, own_item};
 use crate::params::{
@@ -21,10 +23,17 @@ use crate::reduce::{Leaf, Node};
 use crate::report::copy_status;
 use crate::unroll::unrolled;
 
-/// A sort key for each leaf of a window.
-pub(crate) const SCHEDULE_SHARED_BYTES: usize = 4 * WINDOW_LEAVES as usize;
+/// A window's sort, and its leaves.
+pub(crate) const SCHEDULE_SHARED_BYTES: usize =
+    SORT_BYTES + size_of::<Quad>() * WINDOW_LEAVES as usize;
 
 const ITEMS: usize = (WINDOW_LEAVES / BLOCK_THREADS) as usize;
+const SORT_BYTES: usize = sort_shared_bytes(ITEMS);
+
+/// Leaves are sorted by how far they fall short of a full one. An unused place counts as one more.
+const SHORTFALL_BITS: u32 = (LEAF + 1).ilog2() + 1;
+
+type Window = Tile<ITEMS>;
 
 /// A place of the list.
 #[derive(Clone, Copy)]
@@ -131,7 +140,7 @@ pub(crate) unsafe fn schedule(params: Params<ScheduleParams>, shared: Shared) {
         let is_good = params.reporter.check_status(params.status);
         copy_status(params.status, params.plan.status);
         match arch::block_id().checked_sub(params.windows) {
-            None => list_window(&params, is_good, shared.after(0)),
+            None => list_window(&params, is_good, shared),
             Some(tile) => copy_neighbours(&params, is_good, tile),
         }
     }
@@ -160,12 +169,11 @@ unsafe fn copy_neighbours(params: &ScheduleParams, is_good: bool, tile: u32) {
 ///
 /// The parameters must be valid, and every thread of the block make this same call.
 #[inline(always)]
-unsafe fn list_window(params: &ScheduleParams, is_good: bool, keys: Shared<u32>) {
+unsafe fn list_window(params: &ScheduleParams, is_good: bool, shared: Shared) {
     let first = u64::from(arch::block_id()) * u64::from(WINDOW_LEAVES);
-    let (mut leaves, mut own_keys, mut ranks) =
-        ([ListedLeaf::UNUSED; ITEMS], [0; ITEMS], [0u32; ITEMS]);
-    let place = |item: usize| first + u64::from(item as u32 * BLOCK_THREADS + arch::thread_id());
-    // SAFETY: each thread writes its own keys before the barrier. Keys differ, so ranks do.
+    let (mut tile, found) = (Window::new(shared), shared.after::<Quad>(SORT_BYTES as u32));
+    let place = |item: usize| first + u64::from(Window::place(item));
+    // SAFETY: each thread writes its own leaves before the sort's barriers.
     unsafe {
         let len = if is_good { params.len } else { 0 };
         let mut rows = [NO_ROW; 2 * ITEMS];
@@ -175,26 +183,19 @@ unsafe fn list_window(params: &ScheduleParams, is_good: bool, keys: Shared<u32>)
         });
         let starts = params.plan.group_starts(len, rows);
         unrolled!(item in ITEMS => {
-            let within = (place(item) - first) as u32;
+            let mut own = ListedLeaf::UNUSED;
             if place(item) < params.schedule.places {
-                leaves[item] = find_leaf(params, place(item), rows[2 * item], starts[2 * item]..starts[2 * item + 1]);
+                own = find_leaf(params, place(item), rows[2 * item], starts[2 * item]..starts[2 * item + 1]);
             }
-            let shortfall = if leaves[item].row == NO_ROW { LEAF + 1 } else { LEAF - leaves[item].leaf.len() };
-            own_keys[item] = shortfall * WINDOW_LEAVES + within;
-            keys.set(within, own_keys[item]);
+            let shortfall = if own.row == NO_ROW { LEAF + 1 } else { LEAF - own.leaf.len() };
+            tile.pairs[item] = Pair::new(shortfall, Window::place(item));
+            found.set(Window::place(item), Quad(own.row, own.start, own.leaf.0, own.position));
         });
-        arch::barrier();
-        for four in 0..WINDOW_LEAVES / 4 {
-            let Quad(a, b, c, d) = keys.after::<Quad>(0).get(four);
-            unrolled!(item in ITEMS => {
-                let below = |key: u32| u32::from(key < own_keys[item]);
-                ranks[item] += below(a) + below(b) + below(c) + below(d);
-            });
-        }
+        tile.sort::<SHORTFALL_BITS>(1, SHORTFALL_BITS);
         unrolled!(item in ITEMS => {
-            let (ListedLeaf { row, start, leaf, position }, place) = (leaves[item], first + u64::from(ranks[item]));
-            if place < params.schedule.places {
-                Quad(row, start, leaf.0, position).store(offset(params.schedule.leaves, place, 16));
+            if place(item) < params.schedule.places {
+                let leaf = found.get(tile.pairs[item].position());
+                leaf.store(offset(params.schedule.leaves, place(item), 16));
             }
         });
     }

@@ -29,6 +29,12 @@ def plan_sum(
     return Reduce(name, x, 0, ends[0], ends[1], is_mean, weights)()
 
 
+def plan_unpermute(name: str, y: Tensor, ends: tuple[Map, Map], weights: Tensor | None) -> Tensor:
+    if are_plain(y, weights, ends[0].entries):
+        return _Unpermuted.apply(y, weights, name, ends, False)
+    return Reduce(name, y, 0, ends[0], ends[1], False, weights)()
+
+
 def plan_permute(name: str, x: Tensor, ends: tuple[Map, Map]) -> Tensor:
     if are_plain(x, ends[0].entries) and x.is_floating_point():
         return _Permuted.apply(x, name, ends)
@@ -82,6 +88,21 @@ class _Summed(BareFunction):
             of_weights = x.new_empty(sources.edges, *x.shape[1 : len(needs[1])], dtype=ctx.dtype)
             _native.sddmm(name, of_weights, x, grad, (sources, targets), transform)
         return of_x, of_weights, None, None, None
+
+
+class _Unpermuted(_Summed):
+    """Each place has one edge, so both gradients can take one pass."""
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if None in ctx.needs or not is_plain_gradient(grad):
+            return _Summed.backward(ctx, grad)
+        places, tokens, (y, weights) = _saved(ctx)
+        of_y, of_weights = y.new_empty(y.shape), weights.new_empty(weights.shape)
+        _native.unpermute_gradient(
+            ctx.name, (of_y, of_weights), (y, weights), grad, (places, tokens)
+        )
+        return of_y, of_weights, None, None, None
 
 
 class _Permuted(BareFunction):
