@@ -24,7 +24,8 @@ pub(crate) unsafe fn normalize<T: Number<Sum: Float>, W: Word, const ITEMS: usiz
     if first >= params.apart {
         return;
     }
-    // SAFETY: the column exists, and entries are clamped to the plan's.
+    // SAFETY: the column exists, only entries of the plan are written, and a good plan's keys are
+    // rows of `aux` and the scale.
     unsafe {
         let column = params.operands.column(&params, number);
         let mut next = Entries::<W, ITEMS>::load(&params, &column, first);

@@ -338,16 +338,16 @@ impl NodeWork {
         let chunks = Chunks::of(elements, each as u32);
         let warps = rounds.saturating_mul(chunks.count);
         // 150 bags of 200 fall from 18 to 9, but 1,500 of 20 with 66 bytes would rise from 12 to 17.
-        let is_few = warps <= resident * if len >= 64 * groups { 2 } else { 1 };
+        if warps <= resident * if len >= 64 * groups { 2 } else { 1 } {
+            return Some((chunks, 1));
+        }
         // 80,000 bags of 200 with one element fall from 140 to 58, but bags of 50 would rise from 98
         // to 139, and bags of 100 with seven from 168 to 229.
-        let least = if has_vectors || elements == 1 { Some(96) } else { is_cached.then_some(160) };
-        let has_long_narrow_groups =
-            chunks.count == 1 && least.is_some_and(|it| len >= it * groups);
+        let least = if has_vectors || elements == 1 { 96 } else { is_cached.then_some(160)? };
         // Whole waves: 80,000 bags take 59 with 4 for each warp, and 57 with 10.
-        let nodes = groups.max(len / u64::from(NODE_ENTRIES)).saturating_mul(chunks.count);
+        let nodes = groups.max(len / u64::from(NODE_ENTRIES));
         let waves = nodes.div_ceil(resident * u64::from(MAX_WARP_NODES));
-        (is_few || has_long_narrow_groups)
+        (chunks.count == 1 && len >= least * groups)
             .then(|| (chunks, nodes.div_ceil(resident * waves) as u32))
     }
 }

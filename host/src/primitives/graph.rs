@@ -131,9 +131,8 @@ impl Operation for ListEdges<'_> {
             )?
         };
         let in_order = self.target.offsets().is_some() && !source.can_skip();
-        recorder
-            .sort_edges(&end, self.by_target, if in_order { Order::Given } else { Order::Unknown })
-            .map(drop)
+        let order = if in_order { Order::Given } else { Order::Unknown };
+        recorder.sort_edges(&end, self.by_target, order).map(drop)
     }
 }
 

@@ -5,7 +5,7 @@
 //! nothing.
 //!
 //! ```text
-//! each of the first threads of a subgroup looks up a few consecutive edges, which mostly share a group
+//! a subgroup's first threads each look up a few consecutive edges, which mostly share a group
 //! for each of those owners: all threads multiply its edges' rows, and it keeps the sums
 //! the owners store them
 //! ```

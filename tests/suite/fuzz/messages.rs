@@ -68,7 +68,12 @@ pub fn messages<T: Summable + Float>(draw: &mut Draw, sizes: &Sizes) -> Written 
                 PlanOptions::new().bounds(draw.bounds()),
             )?;
             stream.synchronize()?;
-            routing.permute_backward(stream, &routing.permute(stream, x)?)
+            let (sent, weights) =
+                (routing.permute(stream, x)?, draw.numbers::<T>(&[sizes.rows * k])?);
+            let options = SpmmOptions::new().weights(weights.view()?);
+            let (of_sent, of_weights) = routing.unpermute_gradients(stream, x, &sent, options)?;
+            let back = routing.permute_backward(stream, &of_sent)?;
+            return Ok([bytes(draw, &back)?, bytes(draw, &of_weights)?].concat());
         }
     };
     bytes(draw, &result?)
