@@ -75,7 +75,8 @@ pub(crate) unsafe fn nodes<T: Number, W: Word>(params: Params<ReduceParams>, sha
         arch::warp_barrier();
         let mut listed = 0;
         while listed < params.tile_len {
-            let count = chunk.nodes::<T>().min(params.tile_len - listed);
+            // It is never 0, but libNVVM would give that case barriers of its own.
+            let count = chunk.nodes::<T>().min(params.tile_len - listed).max(1);
             bad |= chunk.sum::<T, W>(nodes.after(listed), count);
             listed += count;
         }

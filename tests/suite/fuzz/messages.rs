@@ -26,7 +26,10 @@ fn edges(draw: &mut Draw, sizes: &Sizes) -> Result<EdgePlan> {
     stream.synchronize().map(|()| plan)
 }
 
-pub fn messages<T: Summable + Float>(draw: &mut Draw, sizes: &Sizes) -> Written {
+pub fn messages<T: Summable<Accumulator: Summable> + Float>(
+    draw: &mut Draw,
+    sizes: &Sizes,
+) -> Written {
     let (stream, edges) = (draw.stream, &edges(draw, sizes)?);
     let (x, grad) = (
         draw.numbers::<T>(&sizes.of_rows(sizes.rows))?,
