@@ -12,7 +12,7 @@ from ._arguments import (
     require_tensor,
 )
 from ._edge_plan import EdgePlan, require_nodes
-from ._primitives import Map, Route, plan_permute, plan_unpermute
+from ._primitives import Map, Route, plan_permute, plan_sum
 
 
 class Routing:
@@ -60,4 +60,4 @@ class Routing:
                     f"weights has shape {list(weights.shape)}, but choice has {list(self._shape)}"
                 )
             y, weights = autocast([y], [weights.reshape(-1)])
-        return plan_unpermute("Routing.unpermute", y, (places, tokens), weights)
+        return plan_sum("Routing.unpermute", y, (places, tokens), False, weights, is_routing=True)

@@ -12,7 +12,7 @@ from .linear import Gather, Reduce, Sddmm
 from .locate import Locate
 from .map import OFFSETS, Map, count_edges, kind_of_end
 from .product import Product
-from .shortcuts import is_plain_gradient, plan_permute, plan_sum, plan_unpermute
+from .shortcuts import is_plain_gradient, plan_permute, plan_sum
 from .softmax import LogSumExp, Softmax
 from .sort import Sort, distinct, sparse_rows
 from .tables import Bags, PoolBags, sparse_gradients
@@ -51,7 +51,6 @@ __all__ = [
     "kind_of_end",
     "plan_permute",
     "plan_sum",
-    "plan_unpermute",
     "register",
     "sparse_gradients",
     "sparse_rows",

@@ -22,17 +22,17 @@ def is_plain_gradient(grad: Tensor) -> bool:
 
 
 def plan_sum(
-    name: str, x: Tensor, ends: tuple[Map, Map], is_mean: bool, weights: Tensor | None
+    name: str,
+    x: Tensor,
+    ends: tuple[Map, Map],
+    is_mean: bool,
+    weights: Tensor | None,
+    *,
+    is_routing: bool = False,
 ) -> Tensor:
     if are_plain(x, weights, ends[0].entries):
-        return _Summed.apply(x, weights, name, ends, is_mean)
+        return (_Unpermuted if is_routing else _Summed).apply(x, weights, name, ends, is_mean)
     return Reduce(name, x, 0, ends[0], ends[1], is_mean, weights)()
-
-
-def plan_unpermute(name: str, y: Tensor, ends: tuple[Map, Map], weights: Tensor | None) -> Tensor:
-    if are_plain(y, weights, ends[0].entries):
-        return _Unpermuted.apply(y, weights, name, ends, False)
-    return Reduce(name, y, 0, ends[0], ends[1], False, weights)()
 
 
 def plan_permute(name: str, x: Tensor, ends: tuple[Map, Map]) -> Tensor:
