@@ -28,6 +28,7 @@ mod binding {
         Pool, Reduce, Route, ScaledGather, Scoring, Sddmm, Softmax, SortEdges, Table, Tables,
         TrainTables, Transform, UnpermuteGradient, Update, Winners,
     };
+    pub use crate::recorder::RecurringCalls;
     pub use crate::runtime::{Allocator, Lent, Name, Observer, RawView};
     use crate::runtime::{Layout, Role};
     pub use crate::tensor::End;

@@ -172,8 +172,10 @@ def tables(count: int, rows: int, width: int, batch: int, each: int, spread: str
     module = gatherix.nn.EmbeddingBags([(rows, width)] * count)
     optimizer = gatherix.optim.RowWiseAdagrad(module, lr=0.01)
 
+    entries, of_pooled = index.view(-1), grad.view(batch, -1)
+
     def ours() -> None:
-        module(index.view(-1), offsets).backward(grad.view(batch, -1))
+        module(entries, offsets).backward(of_pooled)
         optimizer.step()
 
     table, state = torch.randn(count * rows, width), torch.zeros(count * rows)

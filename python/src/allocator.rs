@@ -63,11 +63,8 @@ impl TorchAllocator {
 /// much as all the launches of a small call.
 fn allocate_bare(py: Python, torch: &Torch, ordinal: usize, bytes: usize) -> PyResult<usize> {
     let (inner, stream) = (torch.inner(py)?, torch.current_stream(py, ordinal)?);
-    let before = inner.call_method1(intern!(py, "_cuda_exchangeDevice"), (ordinal,))?;
-    let address =
-        inner.call_method1(intern!(py, "_cuda_cudaCachingAllocator_raw_alloc"), (bytes, stream));
-    inner.call_method1(intern!(py, "_cuda_maybeExchangeDevice"), (before,))?;
-    address?.extract()
+    let allocate = intern!(py, "_cuda_cudaCachingAllocator_raw_alloc");
+    torch.on_gpu(py, ordinal, || inner.call_method1(allocate, (bytes, stream))?.extract())
 }
 
 // SAFETY: PyTorch aligns to 64 bytes at least, and frees memory in the order of the stream that was

@@ -1,5 +1,6 @@
 //! One call: PyTorch's current stream, a workspace from its allocator, and the GIL released.
 
+use std::hash::Hash;
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -105,7 +106,7 @@ impl<'py> Call<'py> {
 }
 
 /// Runs what `describe` makes into `out`, on the device of `like`, as the operator `name`.
-pub fn run<O: Operation + Sync>(
+pub fn run<O: Operation + Hash + Sync>(
     name: &str,
     like: &Operand,
     out: Result<RawView>,
@@ -115,7 +116,7 @@ pub fn run<O: Operation + Sync>(
 }
 
 /// The same, for an operation of which it is known where it `checks`.
-pub fn run_with<O: Operation + Sync>(
+pub fn run_with<O: Operation + Hash + Sync>(
     checks: Checks,
     name: &str,
     like: &Operand,
@@ -126,8 +127,13 @@ pub fn run_with<O: Operation + Sync>(
     let operator = operator_named(name);
     let named = |fault: Fault| fault.during(operator);
     let (out, operation) = (out.map_err(named)?, describe().map_err(named)?);
+    let recurring = call.gpu.map(Current::recurring);
     call.allocating(Wanted::Workspace, |stream| {
-        operation.run(stream, operator, out, None).map_err(|error| during(error, operator))
+        match recurring {
+            Some(calls) => operation.run_recurring(calls, stream, operator, out),
+            None => operation.run(stream, operator, out, None),
+        }
+        .map_err(|error| during(error, operator))
     })
 }
 

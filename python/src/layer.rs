@@ -1,5 +1,7 @@
 //! A PyG layer's messages, each way in one call that also builds the plan it needs.
 
+use std::hash::Hash;
+
 use gatherix::Bounds;
 use gatherix::unstable::{
     Edges, Factors, Fold, GcnWeights, IndexMap, ListEdges, Map, Operation, RawView, Reduce,
@@ -47,8 +49,8 @@ impl Graph<'_> {
     fn built_before<'a>(
         &'a self,
         [source, target]: &'a [Operand; 2],
-        operation: impl Operation,
-    ) -> Result<impl Operation> {
+        operation: impl Operation + Hash,
+    ) -> Result<impl Operation + Hash> {
         let index = |list: &'a Operand, name, nodes| -> Result<_> {
             Ok(IndexMap::new(named(list.indices(name)?, name), nodes, Bounds::Error)?)
         };

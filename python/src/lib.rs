@@ -14,6 +14,7 @@ mod host_table;
 mod layer;
 mod lists;
 mod operand;
+mod patch;
 mod primitives;
 mod shortcuts;
 mod streams;
@@ -34,6 +35,8 @@ mod native {
     #[pymodule_export]
     use crate::lists::{index_plan, padded_index, plan_words, unique};
     #[pymodule_export]
+    use crate::patch::PatchedKernel;
+    #[pymodule_export]
     use crate::primitives::{
         gather, gather_cat, locate, reduce, scaled_gather, sddmm, softmax, winners,
     };
@@ -44,5 +47,5 @@ mod native {
     #[pymodule_export]
     use crate::survey::survey;
     #[pymodule_export]
-    use crate::tables::{bag_dots, fetch_bags, pool_bags, train_tables};
+    use crate::tables::{bag_dots, fetch_bags, pool_and_copy, pool_bags, train_tables};
 }

@@ -46,6 +46,11 @@ impl<'py> FromPyObject<'_, 'py> for Operand<'py> {
 }
 
 impl<'py> Operand<'py> {
+    /// A new contiguous tensor.
+    pub fn empty(shape: &[usize], dtype: &Bound<'py, PyAny>, device: Device) -> PyResult<Self> {
+        Torch::get(dtype.py())?.empty(shape, dtype, device)?.extract()
+    }
+
     pub fn py(&self) -> Python<'py> {
         self.tensor.py()
     }

@@ -5,9 +5,8 @@
 
 use gatherix::unstable::{Edges, Factors, Fold, Gather, IndexMap, Map, Reduce, Update};
 use gatherix::{Bounds, ErrorKind};
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use smallvec::SmallVec;
 
 use crate::call::run;
 use crate::fault::{Fault, Result};
@@ -17,7 +16,7 @@ use crate::torch::{DType, Torch};
 
 type Object<'py> = Bound<'py, PyAny>;
 
-fn plain<'py>(tensor: &Object<'py>) -> Result<Option<Operand<'py>>> {
+pub fn plain<'py>(tensor: &Object<'py>) -> Result<Option<Operand<'py>>> {
     Ok(survey_one(Torch::get(tensor.py())?, tensor)?.map(|_| tensor.extract()).transpose()?)
 }
 
@@ -50,7 +49,7 @@ impl<'py> Slices<'py> {
         Ok(list.map(|list| Self { table, dim, list }))
     }
 
-    fn chosen(&self) -> impl ExactSizeIterator<Item = usize> {
+    fn chosen(&self) -> impl Iterator<Item = usize> {
         let extent = |(dim, extent): (usize, &usize)| {
             if dim == self.dim { self.list.shape[0] } else { *extent }
         };
@@ -82,8 +81,8 @@ pub fn select<'py>(
     let out = match out {
         Some(out) => plain(out)?.filter(fits),
         None => {
-            let shape = PyTuple::new(input.py(), slices.chosen())?;
-            Some(input.call_method1(intern!(input.py(), "new_empty"), shape)?.extract()?)
+            let shape: SmallVec<[_; 4]> = slices.chosen().collect();
+            Some(Operand::empty(&shape, &slices.table.dtype, slices.table.device)?)
         }
     };
     let Some(out) = out else { return Ok(None) };

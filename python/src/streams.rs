@@ -6,7 +6,7 @@ use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use gatherix::unstable::{self, Event, Observer};
+use gatherix::unstable::{self, Event, Observer, RecurringCalls};
 use gatherix::{Device, Stream};
 use pyo3::prelude::*;
 
@@ -61,6 +61,7 @@ struct TorchStream {
     eager: Stream,
     /// The same stream, for calls that are captured.
     captured: Stream,
+    recurring: RecurringCalls,
     /// Whether it has been given an index since an optimizer last waited for it.
     is_unchecked: AtomicBool,
     /// Follows the last such call. Only an optimizer makes it, so nothing else pays for it.
@@ -98,7 +99,8 @@ impl Gpu {
             let eager = Stream::from_raw(context, with_exposed_provenance_mut::<c_void>(handle))?;
             (eager.clone(), unstable::reporting_to(&eager, &self.replays)?)
         };
-        Ok(TorchStream { eager, captured, is_unchecked: false.into(), checked: OnceLock::new() })
+        let (recurring, checked) = (RecurringCalls::of(&eager), OnceLock::new());
+        Ok(TorchStream { eager, captured, recurring, is_unchecked: false.into(), checked })
     }
 }
 
@@ -120,6 +122,10 @@ impl Current {
 
     pub fn stream(self) -> &'static Stream {
         if self.is_captured { &self.stream.captured } else { &self.stream.eager }
+    }
+
+    pub fn recurring(self) -> &'static RecurringCalls {
+        &self.stream.recurring
     }
 
     /// Fails with what this stream, or the replay of any graph, has recorded by now.

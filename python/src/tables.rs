@@ -4,6 +4,7 @@ use gatherix::Optimizer;
 use gatherix::unstable::{
     self, BagDots, FetchBags, Name, Pool, RawView, Table, Tables, TrainTables,
 };
+use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::call::{Checks, run, run_with};
@@ -11,7 +12,12 @@ use crate::edges::policy;
 use crate::fault::{Result, raise};
 use crate::host_table::HostTable;
 use crate::operand::Operand;
+use crate::shortcuts::plain;
 use crate::streams::await_checks;
+use crate::survey::survey_one;
+use crate::torch::{DType, Torch};
+
+type Object<'py> = Bound<'py, PyAny>;
 
 /// A tensor, or one in host memory and its lock.
 pub struct Array<'py>(Operand<'py>, Option<Bound<'py, HostTable>>);
@@ -93,21 +99,63 @@ impl Bags<'_> {
 const NAME: &str = "EmbeddingBags";
 
 #[pyfunction]
-pub fn pool_bags(
-    out: Operand,
-    tables: TableList,
-    bags: Bags,
-    kept: Option<[Operand; 2]>,
-) -> Result<()> {
+pub fn pool_bags(out: Operand, tables: TableList, bags: Bags) -> Result<()> {
+    run_with(Checks::First, NAME, &out, out.output("out"), || tables.pool(&bags, &out))
+}
+
+/// The tables that require grad, a lookup's result, and copies of its index and its offsets.
+#[derive(IntoPyObject)]
+pub struct Copied<'py>(Vec<Object<'py>>, Object<'py>, Object<'py>, Object<'py>);
+
+/// A lookup without weights, for an optimizer. As a [shortcut](crate::shortcuts), it gives `None`
+/// for unusual arguments.
+#[pyfunction]
+pub fn pool_and_copy<'py>(
+    tables: Vec<Object<'py>>,
+    rule: (bool, usize),
+    index: &Object<'py>,
+    offsets: &Object<'py>,
+) -> Result<Option<Copied<'py>>> {
+    let (py, torch) = (index.py(), Torch::get(index.py())?);
+    let (Some(index), Some(offsets)) = (plain(index)?, plain(offsets)?) else { return Ok(None) };
+    let (&[len], &[limits @ (1..)]) = (&index.shape[..], &offsets.shape[..]) else {
+        return Ok(None);
+    };
+    let (mut arrays, mut learners, mut columns) =
+        (Vec::with_capacity(tables.len()), vec![], 0usize);
+    for table in tables {
+        let Some(learns) = survey_one(torch, &table)? else { return Ok(None) };
+        let rows: Operand = table.extract()?;
+        let &[_, width] = &rows.shape[..] else { return Ok(None) };
+        if learns && !is_trainable(torch, &table)? {
+            return Ok(None);
+        }
+        learners.extend(learns.then_some(table));
+        arrays.push(Array(rows, None));
+        columns = columns.saturating_add(width);
+    }
+    if learners.is_empty() {
+        return Ok(None);
+    }
+    let tables = TableList(arrays, rule.0, rule.1);
+    let (first, batch) = (tables.first()?, (limits - 1) / tables.0.len());
+    let out = Operand::empty(&[batch, columns], &first.dtype, first.device)?;
+    let kept_index = Operand::empty(&[len], torch.dtype(py, DType::U32), first.device)?;
+    let kept_offsets = Operand::empty(&[limits], &offsets.dtype, first.device)?;
+    let bags = Bags(index, offsets, None);
     run_with(Checks::First, NAME, &out, out.output("out"), || {
-        let kept = match &kept {
-            Some([index, offsets]) => {
-                Some([index.output("the kept index")?, offsets.output("the kept offsets")?])
-            }
-            None => None,
-        };
-        Ok(Pool { kept, ..tables.pool(&bags, &out)? })
-    })
+        let kept = [kept_index.output("the kept index")?, kept_offsets.output("the kept offsets")?];
+        Ok(Pool { kept: Some(kept), ..tables.pool(&bags, &out)? })
+    })?;
+    Ok(Some(Copied(learners, out.tensor, kept_index.tensor, kept_offsets.tensor)))
+}
+
+/// Whether it is a parameter with no hook on its gradient.
+fn is_trainable(torch: &Torch, table: &Object) -> Result<bool> {
+    let (py, lacks) = (table.py(), |hooks| table.getattr(hooks)?.is_truthy().map(|any| !any));
+    Ok(torch.is_parameter(table)
+        && lacks(intern!(py, "_backward_hooks"))?
+        && lacks(intern!(py, "_post_accumulate_grad_hooks"))?)
 }
 
 #[pyfunction]

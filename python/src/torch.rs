@@ -4,7 +4,8 @@ use gatherix::Device;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyTuple};
+use smallvec::{SmallVec, smallvec};
 
 use crate::dlpack::{Exchange, Placement};
 use crate::fault::raise;
@@ -20,10 +21,11 @@ pub enum DType {
     F64,
     U8,
     U32,
+    Bool,
 }
 
 /// In the order of [`DType`], with their names.
-const DTYPES: [(DType, &str); 8] = [
+const DTYPES: [(DType, &str); 9] = [
     (DType::F32, "float32"),
     (DType::I64, "int64"),
     (DType::F16, "float16"),
@@ -32,6 +34,7 @@ const DTYPES: [(DType, &str); 8] = [
     (DType::F64, "float64"),
     (DType::U8, "uint8"),
     (DType::U32, "uint32"),
+    (DType::Bool, "bool"),
 ];
 
 pub struct Torch {
@@ -40,6 +43,8 @@ pub struct Torch {
     tensor: Py<PyAny>,
     parameter: Py<PyAny>,
     exchange: Exchange,
+    /// `torch._C._dynamo.guards`, whose allocators compiled code calls.
+    guards: Py<PyAny>,
 }
 
 impl Torch {
@@ -53,6 +58,7 @@ impl Torch {
                 tensor: module.getattr("Tensor")?.unbind(),
                 parameter: module.getattr("nn")?.getattr("Parameter")?.unbind(),
                 exchange: Exchange::of(&module.getattr("Tensor")?)?,
+                guards: module.getattr("_C")?.getattr("_dynamo")?.getattr("guards")?.unbind(),
                 module: module.unbind(),
             })
         })
@@ -90,6 +96,10 @@ impl Torch {
         class.is(&self.tensor) || class.is(&self.parameter)
     }
 
+    pub fn is_parameter(&self, tensor: &Bound<PyAny>) -> bool {
+        tensor.get_type().is(&self.parameter)
+    }
+
     pub fn threads(&self, py: Python) -> PyResult<usize> {
         self.module.bind(py).call_method0(intern!(py, "get_num_threads"))?.extract()
     }
@@ -120,6 +130,47 @@ impl Torch {
         }
         let function = node.getattr_opt(intern!(py, "_forward_cls"))?;
         function.map_or(Ok(true), |function| function.hasattr(intern!(py, "repeats_its_index")))
+    }
+
+    pub fn dtype<'py>(&self, py: Python<'py>, dtype: DType) -> &Bound<'py, PyAny> {
+        self.dtypes[dtype as usize].bind(py)
+    }
+
+    /// Runs `work` with that GPU as the current one.
+    pub fn on_gpu<R>(
+        &self,
+        py: Python,
+        ordinal: usize,
+        work: impl FnOnce() -> PyResult<R>,
+    ) -> PyResult<R> {
+        let inner = self.inner(py)?;
+        let before = inner.call_method1(intern!(py, "_cuda_exchangeDevice"), (ordinal,))?;
+        let result = work();
+        if before.extract::<usize>()? != ordinal {
+            inner.call_method1(intern!(py, "_cuda_maybeExchangeDevice"), (before,))?;
+        }
+        result
+    }
+
+    /// A new contiguous tensor, from below the dispatcher, which would cost as much again.
+    pub fn empty<'py>(
+        &self,
+        shape: &[usize],
+        dtype: &Bound<'py, PyAny>,
+        device: Device,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, mut strides): (_, SmallVec<[usize; 4]>) = (dtype.py(), smallvec![1; shape.len()]);
+        for dim in (1..shape.len()).rev() {
+            strides[dim - 1] = strides[dim].saturating_mul(shape[dim].max(1));
+        }
+        let args = (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?, dtype);
+        let guards = self.guards.bind(py);
+        match device {
+            Device::Cuda(ordinal) => self.on_gpu(py, ordinal, || {
+                guards.call_method1(intern!(py, "_empty_strided_cuda"), args)
+            }),
+            _ => guards.call_method1(intern!(py, "_empty_strided_cpu"), args),
+        }
     }
 
     /// A new tensor from `torch.empty`, or from `torch.zeros` if it is to be `zeroed`.

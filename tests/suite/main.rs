@@ -26,6 +26,7 @@ mod overlap;
 mod padding;
 mod plans;
 mod process;
+mod recurring;
 mod routing;
 mod scatter_cases;
 mod scatter_differential;
@@ -56,6 +57,7 @@ const MODULES: &[&[Test]] = &[
     large::TESTS,
     messages::TESTS,
     offsets::TESTS,
+    recurring::TESTS,
     routing::TESTS,
     softmax::TESTS,
     operators::TESTS,

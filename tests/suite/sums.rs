@@ -27,7 +27,6 @@ tests! {
         groups_at_the_upper_levels_of_joins,
     ]
     GPU: [
-        a_call_that_keeps_coming_back_follows_its_operands,
         a_thousand_runs_beside_a_competing_stream_agree,
     ]
 }
@@ -262,32 +261,6 @@ fn an_empty_result_may_have_any_number_of_columns(on: &On) -> Result<()> {
     };
     assert_eq!(reduce(Bounds::Fill)?.shape(), [0, width]);
     assert_eq!(reduce(Bounds::Error).unwrap_err().kind(), ErrorKind::Index);
-    Ok(())
-}
-
-/// The later calls are launched as one graph, on either stream, unless that is being captured.
-fn a_call_that_keeps_coming_back_follows_its_operands(on: &On) -> Result<()> {
-    let (len, rows, options) = (5000, 40, AddOptions::new());
-    let (mut index, ones) = (on.list(&vec![0; len]), on.list(&vec![1f32; len]));
-    let (mut target, other) = (on.list(&vec![0f32; rows]), on.another_stream());
-    let bytes = index_add_workspace(on, &target, 0, &index, &ones, options)?;
-    let (mut scratch, mut expected) = (Tensor::zeros(on, &[bytes])?, vec![0.0; rows]);
-    for round in 0..rows {
-        let (stream, is_bad) = (if round % 4 == 3 { &other } else { &**on }, round % 7 == 6);
-        index.copy_from_slice(stream, &vec![if is_bad { -1 } else { round as i32 }; len])?;
-        let mut add = |stream: &Stream| {
-            let scratch = Workspace::new(&mut scratch);
-            index_add_into(stream, &mut target, 0, &index, &ones, scratch, options)
-        };
-        if round == 30 {
-            stream.capture(add)?.0.launch()?
-        } else {
-            add(stream)?
-        }
-        assert_eq!(stream.synchronize().is_err(), is_bad, "in round {round}");
-        expected[round] = if is_bad { 0.0 } else { len as f32 };
-        assert_same(&target.to_vec(stream)?, &expected, round);
-    }
     Ok(())
 }
 

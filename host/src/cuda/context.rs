@@ -36,6 +36,8 @@ pub(super) struct Context {
     pub(super) overlaps: bool,
     pub(super) pool: Handle<CUmemPoolHandle_st>,
     pub(super) streams: Mutex<Streams>,
+    /// The stream on which graphs are captured, once there is one. Nothing ever runs on it.
+    pub(super) capturing: Mutex<Option<Handle<CUstream_st>>>,
     kernels: [OnceLock<(Module, Handle<CUfunc_st>)>; Kernel::SLOTS],
 }
 
@@ -98,6 +100,7 @@ impl Context {
                 && driver_version()? >= OLDEST_OVERLAPPING_DRIVER,
             pool: create_pool(ordinal, (memory / POOL_KEEPS_ONE_IN) as u64)?,
             streams: Mutex::default(),
+            capturing: Mutex::default(),
             kernels: [const { OnceLock::new() }; _],
         })
     }

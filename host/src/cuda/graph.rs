@@ -7,31 +7,34 @@ use cust::sys::*;
 use super::context::outside_capture;
 use super::failure::Outcome;
 use super::handle::Handle;
-use super::stream::RawStream;
+use super::stream::{RawStream, create_stream};
 use crate::error::Result;
-use crate::runtime::queue::Replay;
+use crate::process::lock;
+use crate::runtime::queue::{Batch, Replay};
 
 pub(super) struct CudaGraph {
     stream: RawStream,
     exec: Handle<CUgraphExec_st>,
 }
 
-/// The graph, for `stream`, of what `submit` gives to the idle stream `captured`.
-pub(super) fn instantiate(
-    stream: RawStream,
-    captured: RawStream,
-    submit: impl FnOnce() -> Result<()>,
-) -> Result<CudaGraph> {
+/// The graph of `batches`, for `stream`, which other threads can keep using meanwhile.
+pub(super) fn instantiate(stream: RawStream, batches: &[Batch]) -> Result<CudaGraph> {
     let (_bound, mut graph, mut exec) = (stream.context.bind()?, null_mut(), null_mut());
-    // SAFETY: the capture is always ended, and the executable graph does not need the one that it
-    // was made from.
+    let mut idle = lock(&stream.context.capturing);
+    let handle = match *idle {
+        Some(handle) => handle,
+        None => *idle.insert(outside_capture(create_stream)?),
+    };
+    let captured = RawStream { handle, ..stream };
+    // SAFETY: captured work does not run, so it touches no memory. The capture is always ended, and
+    // the executable graph does not need the one that it was made from.
     unsafe {
         cuStreamBeginCapture_v2(
             captured.handle.0,
             CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
         )
         .context("begin a capture")?;
-        let submitted = submit();
+        let submitted = batches.iter().try_for_each(|batch| captured.submit(&batch.work));
         let ended = cuStreamEndCapture(captured.handle.0, &mut graph).context("end a capture");
         let built = submitted.and(ended).and_then(|()| {
             outside_capture(|| {
@@ -46,22 +49,11 @@ pub(super) fn instantiate(
     Ok(CudaGraph { stream, exec: Handle(exec) })
 }
 
-impl CudaGraph {
-    /// # Safety
-    ///
-    /// `stream` must be of the graph's context, and the memory that the graph names be valid until
-    /// it has run.
-    pub(super) unsafe fn launch_on(&mut self, stream: RawStream) -> Result<()> {
-        let _bound = stream.context.bind()?;
-        // SAFETY: passed on to the caller.
-        unsafe { cuGraphLaunch(self.exec.0, stream.handle.0) }.context("launch a graph")
-    }
-}
-
 impl Replay for CudaGraph {
     unsafe fn launch(&mut self) -> Result<()> {
+        let _bound = self.stream.context.bind()?;
         // SAFETY: passed on to the caller.
-        unsafe { self.launch_on(self.stream) }
+        unsafe { cuGraphLaunch(self.exec.0, self.stream.handle.0) }.context("launch a graph")
     }
 }
 

@@ -20,7 +20,6 @@ mod launch;
 mod pinned;
 mod ptx;
 mod queue;
-mod replays;
 mod staging;
 mod stream;
 

@@ -12,7 +12,6 @@ use super::context::{Context, Streams, outside_capture};
 use super::event::Event;
 use super::failure::Outcome;
 use super::handle::Handle;
-use super::replays::Replays;
 use super::stream::{RawStream, create_stream};
 use super::{graph, pinned, staging};
 use crate::error::{Result, ensure, error};
@@ -24,7 +23,6 @@ const PER_THREAD_STREAM: usize = 2;
 
 pub(crate) struct CudaQueue {
     pub(super) stream: RawStream,
-    replays: &'static Replays,
     properties: Properties,
     borrowed: bool,
 }
@@ -85,8 +83,7 @@ impl CudaQueue {
         let name = context.name.clone();
         let properties =
             Properties { ordinal, name, multiprocessors, cache_bytes, memory, error_slot };
-        let (stream, replays) = (RawStream { context, handle }, Replays::of(context));
-        Self { stream, replays, properties, borrowed }
+        Self { stream: RawStream { context, handle }, properties, borrowed }
     }
 
     /// Clears a slot that no queued work names, and waits.
@@ -190,19 +187,11 @@ unsafe impl Queue for CudaQueue {
 
     unsafe fn submit(&self, batch: &Batch) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe {
-            let replayed = self.replays.launch(self.stream, &batch.work);
-            replayed.unwrap_or_else(|| self.stream.submit(&batch.work))
-        }
+        unsafe { self.stream.submit(&batch.work) }
     }
 
-    /// Captures on a stream of its own, so that other threads can keep using this one.
     fn instantiate(&self, batches: &[Batch]) -> Result<Box<dyn Replay>> {
-        let captured = Self::create(self.stream.context)?;
-        // SAFETY: captured work does not run, so it touches no memory.
-        let submit =
-            || batches.iter().try_for_each(|batch| unsafe { captured.stream.submit(&batch.work) });
-        Ok(Box::new(graph::instantiate(self.stream, captured.stream, submit)?))
+        Ok(Box::new(graph::instantiate(self.stream, batches)?))
     }
 
     fn wait_for(&self, other: &dyn Queue) -> Result<()> {

@@ -29,6 +29,24 @@ pub trait Operation {
         })
     }
 
+    /// Runs it without a workspace, as one of the stream's `calls`.
+    #[cfg(feature = "unstable-binding")]
+    fn run_recurring(
+        &self,
+        calls: &crate::recorder::RecurringCalls,
+        stream: &Stream,
+        operator: Operator,
+        out: RawView,
+    ) -> Result<()>
+    where
+        Self: std::hash::Hash,
+    {
+        calls.run(stream, operator, (self, &out), |recorder| {
+            recorder.write(&out);
+            self.record(recorder, out)
+        })
+    }
+
     /// Runs it into a new tensor.
     fn allocate<T: Element>(&self, stream: &Stream, operator: Operator) -> Result<Tensor<T>> {
         let mut out = Tensor::for_output(stream, self.result()?)?;
@@ -44,6 +62,7 @@ pub trait Operation {
 
 /// Two operations as one call, where the second may read what any first wrote into its view.
 #[cfg(feature = "unstable-binding")]
+#[derive(Hash)]
 pub struct Sequence<'a, A, B>(pub Option<(A, RawView<'a>)>, pub B);
 
 #[cfg(feature = "unstable-binding")]

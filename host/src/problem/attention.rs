@@ -1,5 +1,7 @@
 //! Graph attention, and its gradient.
 
+use std::hash::{Hash, Hasher};
+
 use gatherix_kernels::params::{AttentionOperands, NumberKind};
 
 use super::edges::Edges;
@@ -7,7 +9,7 @@ use crate::runtime::RawView;
 use crate::tensor::Adjacency;
 
 /// How an edge is scored, and so what the three inputs of [`Attention`] are.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 pub enum Scoring {
     /// The sources' scores and the targets', as accumulators, and the values.
     Gat,
@@ -33,8 +35,15 @@ pub struct Attention<'a> {
     pub normalizers: RawView<'a>,
 }
 
+impl Hash for Attention<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self { kind, scoring, inputs, bias, weights, factor, edges, normalizers } = self;
+        (kind, scoring, inputs, bias, weights, factor.to_bits(), edges, normalizers).hash(state);
+    }
+}
+
 /// The gradient of the first input of an [`Attention`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct AttentionGradient<'a> {
     pub attention: Attention<'a>,
     pub result: RawView<'a>,

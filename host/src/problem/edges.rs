@@ -17,7 +17,7 @@ use crate::runtime::{Device, RawView};
 use crate::tensor::{Bounds, End};
 
 /// From an edge to a row.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 #[allow(clippy::large_enum_variant, reason = "a call has two, on its stack")]
 pub enum Map<'a> {
     /// Each of so many edges has a row of its own.
@@ -88,7 +88,7 @@ impl<'a> Map<'a> {
 }
 
 /// Fewer than 2^32 edges, between fewer than 2^32 rows. Both maps have them all.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Edges<'a> {
     pub(crate) source: Map<'a>,
     pub(crate) target: Map<'a>,
@@ -139,7 +139,7 @@ impl<'a> Edges<'a> {
 }
 
 /// What becomes of an edge's source row before it is used.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Transform<'a> {
     pub(crate) kind: TransformKind,
     /// That of its constructor, until the primitive puts what the devices need in its place.
@@ -195,7 +195,7 @@ impl<'a> Transform<'a> {
 }
 
 /// The factors of `alpha * (scale * x)`, for an `x` of some `kind`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Factors<'a> {
     pub kind: NumberKind,
     /// The bits of an accumulator.

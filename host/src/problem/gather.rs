@@ -9,7 +9,7 @@ use crate::runtime::RawView;
 use crate::tensor::Plan;
 
 /// `out[.., edge, ..] = table[.., map(edge), ..]`, moved as bytes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Gather<'a> {
     pub table: RawView<'a>,
     /// With `None` the whole table is the only row, and there is one edge.
@@ -20,7 +20,7 @@ pub struct Gather<'a> {
 }
 
 /// `out[.., edge, ..] = alpha * (scale * transform(table[.., map(edge), ..]))`, or else zeros.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct ScaledGather<'a> {
     pub table: RawView<'a>,
     pub dim: usize,
@@ -36,7 +36,7 @@ pub struct ScaledGather<'a> {
 
 /// `out[edge]` is the sum of `of_sources[source(edge)] * of_targets[target(edge)]`, or zero for a
 /// skipped edge and after a bad one. A graph's transform applies to the target's row.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Sddmm<'a> {
     pub kind: NumberKind,
     pub of_sources: RawView<'a>,

@@ -9,7 +9,7 @@ use crate::runtime::RawView;
 use crate::tensor::End;
 
 /// The edge list from `source` to `target`, which is an index or the offsets of a CSR matrix.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct ListEdges<'a> {
     pub source: IndexMap<'a>,
     pub target: Map<'a>,
@@ -20,19 +20,19 @@ pub struct ListEdges<'a> {
 }
 
 /// A list's edges, sorted by this end.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct SortEdges<'a>(pub End<'a>);
 
 /// For each edge, one over the root of the product of its ends' degrees. A node's degree counts
 /// the edges whose target it is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct GcnWeights<'a> {
     pub kind: NumberKind,
     pub edges: Edges<'a>,
 }
 
 /// The edge list from each choice's place, once they are grouped by expert, to its token.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Route<'a> {
     /// The choices of all tokens in turn, among the experts.
     pub choice: IndexMap<'a>,
@@ -45,7 +45,7 @@ pub struct Route<'a> {
 
 /// For each place of a [`Route`]'s flipped edges, its token's row of `table`, moved as bytes. The
 /// dropped ones come last, as zeros.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Permute<'a> {
     pub table: RawView<'a>,
     pub dim: usize,
@@ -53,7 +53,7 @@ pub struct Permute<'a> {
 }
 
 /// The gradient of the rows that a weighted sum along a [`Route`]'s edges was given.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct UnpermuteGradient<'a> {
     /// The gradient of the weights: of those rows, and of the result's gradient.
     pub dots: Sddmm<'a>,

@@ -5,7 +5,7 @@ use crate::runtime::{Name, RawView};
 use crate::tensor::{Bounds, Indices, Plan};
 
 /// `index[edge]`, or `col[index[edge]]`, as one of `rows`. Both lists are one-dimensional.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct IndexMap<'a> {
     pub(crate) index: Indices<'a>,
     pub(crate) col: Option<Indices<'a>>,

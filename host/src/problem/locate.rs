@@ -5,7 +5,7 @@ use gatherix_kernels::params::ListName;
 use crate::tensor::{Bounds, Indices};
 
 /// An index that chooses one of `size` places, which lie `step` rows apart.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Coordinate<'a> {
     pub index: Indices<'a>,
     pub size: usize,
@@ -16,7 +16,7 @@ pub struct Coordinate<'a> {
 /// position times `steps`. That is -1 if one is skipped, and everywhere after a bad one.
 ///
 /// Whatever uses the rows checks them again, so no step can make it unsafe.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct Locate<'a> {
     /// At least one, all of one shape.
     pub coordinates: Vec<Coordinate<'a>>,

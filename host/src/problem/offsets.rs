@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 use crate::tensor::{Indices, Plan};
 
 /// A one-dimensional list of at least one entry. Its values have yet to be checked.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Offsets<'a> {
     pub(crate) list: Indices<'a>,
     pub(crate) name: ListName,

@@ -7,7 +7,7 @@ use super::edges::{Edges, Factors, Map};
 use crate::runtime::RawView;
 
 /// `out[.., target(edge), ..] ⊕= transform(source[.., source(edge), ..])`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Reduce<'a> {
     pub source: RawView<'a>,
     pub dim: usize,
@@ -47,7 +47,7 @@ impl<'a> Reduce<'a> {
 }
 
 /// What a reduction does with the values that its output holds.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 pub enum Update {
     /// Every row is written: zeros after a bad index, and for an empty group unless its [`Fold`]
     /// names another value.
@@ -59,7 +59,7 @@ pub enum Update {
 }
 
 /// What becomes of a group of rows.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub enum Fold<'a> {
     /// The scale broadcasts to the output.
     Sum(Factors<'a>),
@@ -117,7 +117,7 @@ impl<'a> Fold<'a> {
 }
 
 /// What the caller has said about the order. None of it makes a call unsafe.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Hash)]
 pub struct Hints {
     pub unique: bool,
     pub any_order: bool,

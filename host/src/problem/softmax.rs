@@ -9,7 +9,7 @@ use crate::tensor::Plan;
 
 /// The softmax of `scores` along `dim` within each of the `groups`, or its logarithm. An entry
 /// without a group gets zero.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Softmax<'a> {
     pub kind: NumberKind,
     pub scores: RawView<'a>,
@@ -24,6 +24,7 @@ pub struct Softmax<'a> {
 /// Where the two accumulators of each group and column are.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "unstable-binding"), allow(dead_code, reason = "only Python keeps them"))]
+#[derive(Hash)]
 pub enum Normalizers<'a> {
     Temporary,
     /// A second output.

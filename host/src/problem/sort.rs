@@ -32,5 +32,5 @@ pub(crate) enum Scan {
 }
 
 /// The list of [`Scan::Winners`], as a result.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Winners<'a>(pub IndexMap<'a>);

@@ -1,5 +1,7 @@
 //! Lookups in many tables, and an optimizer's step on them.
 
+use std::hash::{Hash, Hasher};
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use gatherix_kernels::params::NumberKind;
@@ -49,7 +51,7 @@ impl Optimizer {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Table<'a> {
     pub rows: RawView<'a>,
     /// An optimizer's, of accumulators.
@@ -78,7 +80,7 @@ impl<'a> Table<'a> {
 }
 
 /// The tables, and what all lookups in them have in common.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct Tables<'a> {
     pub kind: NumberKind,
     /// Shared, as it may be long and each step of a call holds it.
@@ -107,7 +109,7 @@ impl<'a> Tables<'a> {
 }
 
 /// One lookup: the bags of table 0, then those of table 1, and so on.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Bags<'a> {
     pub index: Indices<'a>,
     pub offsets: Indices<'a>,
@@ -116,7 +118,7 @@ pub struct Bags<'a> {
 }
 
 /// For each sample, the sum or the mean of its bag in each table, side by side.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct Pool<'a> {
     pub tables: Tables<'a>,
     pub bags: Bags<'a>,
@@ -128,10 +130,12 @@ pub struct Pool<'a> {
 }
 
 /// The gradient of a [`Pool`]'s weights, from that of its result.
+#[derive(Hash)]
 pub struct BagDots<'a>(pub Pool<'a>, pub RawView<'a>);
 
 /// A matrix on the GPU that holds each row which the bags name, once. It has a row for each entry,
 /// in whole vectors of the widest table, and anything where it is unused.
+#[derive(Hash)]
 pub struct FetchBags<'a> {
     pub tables: Tables<'a>,
     pub bags: Bags<'a>,
@@ -148,6 +152,15 @@ pub struct TrainTables<'a> {
     pub rate: f64,
     /// One `f64` that multiplies the rate.
     pub rate_factor: Option<RawView<'a>>,
+}
+
+impl Hash for TrainTables<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self { tables, lookups, optimizer, rate, rate_factor } = self;
+        let [first_beta, second_beta] = optimizer.betas();
+        let numbers = [*rate, optimizer.eps(), first_beta, second_beta].map(f64::to_bits);
+        (tables, lookups, discriminant(optimizer), numbers, rate_factor).hash(state);
+    }
 }
 
 /// Lookups whose shapes are checked, as the devices take them. Samples and entries are numbered on

@@ -6,6 +6,10 @@
 mod launcher;
 mod operands;
 mod recording;
+#[cfg(feature = "unstable-binding")]
+mod recurring;
 
 pub(crate) use launcher::Launcher;
 pub use recording::Recorder;
+#[cfg(feature = "unstable-binding")]
+pub use recurring::RecurringCalls;

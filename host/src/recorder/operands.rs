@@ -26,8 +26,13 @@ impl<'a> Operands<'a> {
         }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&RawView<'_>, Access)> + Clone {
-        self.0.iter().map(|(view, access)| (view, *access))
+    /// All of them, and then any `workspace`.
+    pub(super) fn and<'v>(
+        &'v self,
+        workspace: Option<&'v RawView<'v>>,
+    ) -> impl Iterator<Item = (&'v RawView<'v>, Access)> + Clone {
+        let workspace = workspace.map(|view| (view, Access::Write));
+        self.0.iter().map(|(view, access)| (view, *access)).chain(workspace)
     }
 }
 

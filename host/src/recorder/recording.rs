@@ -16,8 +16,8 @@ pub struct Recorder<'a> {
     /// The steps of `work` after which no index is checked, if the call says.
     pub(super) checks: Option<usize>,
     /// On the CPU they are the call. On a GPU they are uploads, which come before `work`.
-    tasks: Vec<Box<dyn FnOnce() -> Result<()> + 'a>>,
-    operands: Operands<'a>,
+    pub(super) tasks: Vec<Box<dyn FnOnce() -> Result<()> + 'a>>,
+    pub(super) operands: Operands<'a>,
     /// The workspace's first aligned byte.
     start: Address,
     /// The bytes from there on that hold temporaries now, and the most that ever did.
@@ -44,6 +44,17 @@ impl<'a> Recorder<'a> {
         workspace: Option<Workspace>,
         record: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<()> {
+        Self::complete(stream, operator, workspace, record, Self::submit)
+    }
+
+    /// Gives `finish` the checked call, and the part of the workspace that it uses, if any.
+    pub(super) fn complete<R>(
+        stream: &'a Stream,
+        operator: Operator,
+        workspace: Option<Workspace>,
+        record: impl Fn(&mut Self) -> Result<()>,
+        finish: impl FnOnce(Self, Option<&RawView>) -> Result<R>,
+    ) -> Result<R> {
         let is_lent = workspace.is_some();
         let workspace = workspace.unwrap_or_default().into_view(stream)?;
         let mut recorder = Self::new(stream, operator, workspace.address);
@@ -51,10 +62,14 @@ impl<'a> Recorder<'a> {
         let (given, needed) = (workspace.layout.len(), recorder.workspace_bytes());
         if given < needed && !is_lent {
             let mut memory = Tensor::allocate(stream, Layout::list(needed, 1)?, false)?;
-            return Self::run(stream, operator, Some(Workspace::new(&mut memory)), record);
+            let workspace = Some(Workspace::new(&mut memory));
+            return Self::complete(stream, operator, workspace, record, finish);
         }
         ensure!(given >= needed, Shape, "the workspace has {given} bytes, but {needed} are needed");
-        recorder.submit(&workspace.derive(|layout| layout.narrow(0, 0, needed))?)
+        let workspace = workspace.derive(|layout| layout.narrow(0, 0, needed))?;
+        let workspace = (needed > 0).then_some(&workspace);
+        operands::check(stream, recorder.operands.and(workspace))?;
+        finish(recorder, workspace)
     }
 
     fn new(stream: &'a Stream, operator: Operator, workspace: Address) -> Self {
@@ -69,10 +84,15 @@ impl<'a> Recorder<'a> {
         if self.peak == 0 { 0 } else { self.peak.saturating_add(ALIGNMENT) }
     }
 
-    fn submit(mut self, workspace: &RawView) -> Result<()> {
-        let workspace = (workspace.layout.len() > 0).then_some((workspace, Access::Write));
-        let operands = self.operands.iter().chain(workspace);
-        operands::check(self.stream, operands.clone())?;
+    /// Takes the work that follows the checks, if an observer waits for those.
+    pub(super) fn take_unobserved(&mut self) -> Work {
+        let checks = self.checks.filter(|_| self.stream.observer.is_some());
+        self.work.drain(checks.unwrap_or(self.work.len())..).collect()
+    }
+
+    pub(super) fn submit(mut self, workspace: Option<&RawView>) -> Result<()> {
+        let rest = self.take_unobserved();
+        let operands = self.operands.and(workspace);
         if let (Some(gpu), false) = (self.stream.gpu(), self.tasks.is_empty()) {
             let (device, is_captured) =
                 (gpu.device(), self.stream.is_capture() || gpu.is_being_captured()?);
@@ -102,7 +122,6 @@ impl<'a> Recorder<'a> {
             let Some(observer) = self.stream.observer else {
                 return self.stream.submit(self.work, operands, run_tasks);
             };
-            let rest = self.work.drain(self.checks.unwrap_or(self.work.len())..).collect();
             self.stream.submit(self.work, operands.clone(), run_tasks)?;
             observer.checks_are_queued()?;
             self.stream.submit(rest, operands, || Ok(()))

@@ -16,7 +16,7 @@ static SYNC_EVERY_CALL: LazyLock<bool> =
 /// Lives as long as work can be queued through it. Its queue may live longer, for the sake of
 /// memory that has yet to be freed behind that work.
 pub(crate) struct GpuStream {
-    pub(super) queue: Arc<dyn Queue>,
+    pub(crate) queue: Arc<dyn Queue>,
 }
 
 impl GpuStream {
@@ -34,7 +34,7 @@ impl GpuStream {
     }
 
     /// What follows every call that queued kernels.
-    pub(super) fn finish_call(&self) -> Result<()> {
+    pub(crate) fn finish_call(&self) -> Result<()> {
         if *SYNC_EVERY_CALL && !self.queue.is_being_captured()? {
             self.synchronize()
         } else {

@@ -22,4 +22,6 @@ pub use view::{Layout, Lent, MAX_RANK, Name, RawView};
 pub use work::{Launch, Step, Work};
 
 pub(crate) use allocation::{Access, Allocation, hold_replays};
+#[cfg(feature = "unstable-binding")]
+pub(crate) use gpu_stream::GpuStream;
 pub(crate) use view::{Address, Role};

@@ -6,7 +6,7 @@ use super::allocation::{Access, hold_replays};
 use super::capture::Capture;
 use super::device::Device;
 use super::gpu_stream::GpuStream;
-use super::queue::{Batch, Extent, Queue};
+use super::queue::{Batch, Queue};
 use super::view::{Allocator, RawView};
 use super::work::{Step, Work};
 use crate::error::{Result, ensure, named};
@@ -150,11 +150,7 @@ impl Stream {
         upload: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let gpu = self.gpu().expect("only a GPU is given work");
-        let extent = |(view, access): (&RawView, _)| Extent {
-            bytes: view.span(),
-            writable: access == Access::Write,
-        };
-        let batch = Batch { work, extents: operands.clone().map(extent).collect() };
+        let batch = Batch::new(work, operands.clone());
         let mut owned = operands.filter_map(|(view, access)| Some((view.allocation?, access)));
         if let Some(capture) = &self.capture {
             return capture.add(batch, owned.map(|(it, access)| (it.share_with_graph(), access)));

@@ -16,7 +16,7 @@ const MAX_BLOCKS: u64 = (1 << 31) - 1;
 pub type Work = SmallVec<[Step; 1]>;
 
 /// A memset or a kernel.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 #[allow(clippy::large_enum_variant, reason = "a box would cost every launch an allocation")]
 pub enum Step {
     /// Sets these bytes to zero.
@@ -26,7 +26,7 @@ pub enum Step {
 }
 
 /// One kernel launch.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 pub struct Launch {
     /// The kernel.
     pub kernel: Kernel,

@@ -25,7 +25,7 @@ fn require_memory(memory: &RawView, layout: &Layout) -> Result<()> {
 }
 
 /// A status, each edge's target, and each edge's source. A skipped or bad edge has neither.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct EdgeList<'a> {
     pub(crate) memory: RawView<'a>,
     pub(crate) len: usize,
@@ -57,7 +57,7 @@ impl<'a> EdgeList<'a> {
 }
 
 /// One end of a list's edges.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct End<'a> {
     pub(crate) list: EdgeList<'a>,
     /// Which of the list's ends it is. In flipped edges that is not the one that it serves as.
@@ -88,7 +88,7 @@ impl<'a> End<'a> {
 
 /// Edges sorted by one end: a plan with the list's status, each sorted edge's neighbour and each
 /// row's size. A GPU's also has a schedule's leaves and first-level nodes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(crate) struct Adjacency<'a> {
     pub(crate) memory: RawView<'a>,
     pub(crate) len: usize,

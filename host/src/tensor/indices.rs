@@ -32,12 +32,12 @@ index_elements!(i32 => I32, i64 => I64, u32 => U32);
 ///
 /// Operators take anything that converts to one, such as `&Tensor<i64>`, a [`TensorView`] or an
 /// [`&IndexPlan`](crate::IndexPlan), so this type needs naming only to mix them in one list.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Indices<'a> {
     form: Form<'a>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 enum Form<'a> {
     Bare(RawView<'a>, IndexKind),
     Planned(Plan<'a>),

@@ -24,7 +24,7 @@ pub enum Bounds {
 }
 
 /// The memory of a plan, on either device: its status, its sorted pairs, then its keys.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(crate) struct Plan<'a> {
     /// [`Plan::layout`] or [`Plan::layout_of_keys`] of `len`, aligned to 16 bytes on a GPU.
     pub(crate) memory: RawView<'a>,

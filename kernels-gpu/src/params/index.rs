@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 /// The type of an index's entries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct IndexKind(u32);
 
@@ -68,7 +68,7 @@ pub struct Lookup {
 }
 
 /// Which of an operator's lists has a bad entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct ListName(pub(crate) u64);
 

@@ -1,7 +1,7 @@
 //! What picks a kernel within its family: the number type, and the width of a vector.
 
 /// An element type of a reduction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum NumberKind {
     F16,

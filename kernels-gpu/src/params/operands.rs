@@ -82,7 +82,7 @@ pub struct Operands {
 }
 
 /// What becomes of an edge's source row before it is used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct TransformKind(u64);
 

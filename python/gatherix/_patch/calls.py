@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch._prims_common.wrappers import _maybe_resize_out
 
-from .. import _native
 from . import bags, elements, rows, sparse, subscripts
 from .checks import (
     FORM,
@@ -55,22 +54,11 @@ def _scatters(name: str, kernel: Function, overload: str = "") -> dict[str, Func
     }
 
 
-def _reductions(name: str, kernel: Function, overload: str = "") -> dict[str, Function]:
-    """`_scatters`, with a shortcut for the usual call in place."""
-    general = _in_place(kernel)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        result = None if "alpha" in kwargs else _native.reduce_slices(name, *args, **kwargs)
-        return general(*args, **kwargs) if result is None else result
-
-    return _scatters(name, kernel, overload) | {f"{name}_{overload and '.' + overload}": call}
-
-
 #: By the names of their overloads, gatherix's kernels for dense tensors.
 SERVED: dict[str, Function] = {
     "index_select": rows.index_select,
     "index_select.out": _into_out(rows.index_select),
-    **_reductions("index_add", rows.index_add),
+    **_scatters("index_add", rows.index_add),
     **_scatters("index_copy", rows.index_copy),
     **_scatters("index_reduce", rows.index_reduce),
     "embedding_dense_backward": rows.embedding_dense_backward,
@@ -84,8 +72,8 @@ SERVED: dict[str, Function] = {
     **_scatters("scatter", elements.scatter, "src"),
     **_scatters("scatter", elements.scatter, "reduce"),
     **_scatters("scatter", elements.scatter, "value_reduce"),
-    **_reductions("scatter_add", elements.scatter_add),
-    **_reductions("scatter_reduce", elements.scatter_reduce, "two"),
+    **_scatters("scatter_add", elements.scatter_add),
+    **_scatters("scatter_reduce", elements.scatter_reduce, "two"),
     "take": elements.take,
     "take.out": _into_out(elements.take),
     "put_": _in_place(elements.put),
@@ -93,6 +81,17 @@ SERVED: dict[str, Function] = {
     "_embedding_bag_forward_only": functools.partial(bags.forward, False),
     "_embedding_bag_dense_backward": bags.dense_backward,
     "_embedding_bag_per_sample_weights_backward": bags.per_sample_weights_backward,
+}
+
+
+#: Those whose usual calls the native module serves whole, as `python/src/patch.rs` has them.
+SHORTCUTS = {
+    "index_select",
+    "gather",
+    "index.Tensor",
+    "index_add_",
+    "scatter_add_",
+    "scatter_reduce_.two",
 }
 
 

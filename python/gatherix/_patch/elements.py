@@ -5,7 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-from .. import _native
 from .._arguments import ERROR, WRAP, Scalar, shares_memory
 from .._selection import Selection, corner, without_repeats
 from .checks import (
@@ -36,8 +35,6 @@ def along(name: str, self: Tensor, dim: int, index: Tensor) -> Selection:
 
 
 def gather(self: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    if (rows := _native.select("gather", self, dim, index)) is not None:
-        return rows
     dim, table = axis(self, dim), listed(self)
     if index.numel() == 0:
         require(index.device == self.device)

@@ -1,5 +1,6 @@
 """Registers the kernels with PyTorch's dispatcher, and takes them out again."""
 
+import functools
 import time
 import warnings
 from collections import deque
@@ -13,7 +14,7 @@ from .calls import KERNELS
 from .checks import Function
 
 #: Makes the function to install, of an overload's name, gatherix's kernel and PyTorch's.
-Wrap = Callable[[str, Function, Any], Function]
+Wrap = Callable[[str, Function, Function], Function]
 
 _LIBRARIES: dict[str, torch.library.Library] = {}
 
@@ -47,7 +48,10 @@ def install(kind: str, wrap: Wrap) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, key, kernel in _overloads(kind):
-            library.impl(name, wrap(name, kernel, _current(name, key)), key, with_keyset=True)
+            # A device's kernel is the last to be dispatched to, so it has no use for other keys.
+            keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+            original = functools.partial(_current(name, key).call_boxed, keys)
+            library.impl(name, wrap(name, kernel, original), key)
 
 
 def retire(kind: str) -> None:

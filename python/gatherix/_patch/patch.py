@@ -12,10 +12,11 @@ from typing import Any, TypeAlias
 
 import torch
 
-from .. import _compiler
+from .. import _compiler, _native
 from .._errors import raise_all_errors
 from . import install
-from .checks import GPU, Declined, Function, Invalid, Unrepeatable
+from .calls import SHORTCUTS
+from .checks import FORM, GPU, Declined, Function, Invalid, Unrepeatable
 
 Devices: TypeAlias = Iterable[str | torch.device] | str | torch.device
 
@@ -24,6 +25,9 @@ _KINDS = ("cuda", "cpu")
 _LOCK = threading.Lock()
 _ACTIVE: list["Patch"] = []
 _UNSERVED_GPUS: set[int] = set()
+
+#: By the number of each GPU that is served, or -1 for the CPU, its patches, if it has any.
+_BY_DEVICE: dict[int, list["Patch"]] = {}
 
 
 class Patch:
@@ -59,7 +63,7 @@ class Patch:
             for kind in self._kinds - install.installed():
                 install.install(kind, functools.partial(_patched, kind))
             _ACTIVE.append(self)
-            _compiler.cover(frozenset(install.installed()))
+            _announce()
 
     @property
     def devices(self) -> tuple[str, ...]:
@@ -74,7 +78,7 @@ class Patch:
             _ACTIVE.remove(self)
             for kind in install.installed().difference(*(patch._kinds for patch in _ACTIVE)):
                 install.retire(kind)
-            _compiler.cover(frozenset(install.installed()))
+            _announce()
         raise_all_errors()
 
     def __enter__(self) -> "Patch":
@@ -115,6 +119,16 @@ def covering(ordinal: int) -> list[Patch]:
     return [it for it in _ACTIVE if None in it._gpus or ordinal in it._gpus]
 
 
+def _announce() -> None:
+    """Tells the native kernels and the compiler what is covered now."""
+    kinds = frozenset(install.installed())
+    gpus = range(torch.cuda.device_count() if "cuda" in kinds else 0)
+    covered = {it: covering(it) for it in (-1, *gpus) if it not in _UNSERVED_GPUS}
+    _BY_DEVICE.clear()
+    _BY_DEVICE.update({ordinal: patches for ordinal, patches in covered.items() if patches})
+    _compiler.cover(kinds)
+
+
 def _caller() -> FrameType:
     """The innermost frame that is neither PyTorch's nor ours.
 
@@ -142,7 +156,7 @@ def report_unrepeatable(patches: list[Patch], call: str, why: str = "runs on PyT
         warnings.warn_explicit(message, RuntimeWarning, file, line)
 
 
-def _patched(kind: str, name: str, kernel: Function, original: Any) -> Function:
+def _patched(kind: str, name: str, kernel: Function, original: Function) -> Function:
     call, is_cpu = name.partition(".")[0], kind == "cpu"
 
     def attempt(ordinal: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -160,11 +174,11 @@ def _patched(kind: str, name: str, kernel: Function, original: Any) -> Function:
         finally:
             torch._C._set_grad_enabled(has_gradients)
 
-    def patched(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+    def patched(*args: Any, **kwargs: Any) -> Any:
         ordinal = args[0].get_device()
         patches = covering(ordinal) if is_cpu or ordinal >= 0 else []
         if not patches:
-            return original.call_boxed(keyset, *args, **kwargs)
+            return original(*args, **kwargs)
         try:
             result = attempt(ordinal, args, kwargs)
         except Declined as declined:
@@ -177,9 +191,11 @@ def _patched(kind: str, name: str, kernel: Function, original: Any) -> Function:
             patch.fallbacks[call, reason] += 1
         if outcome is Unrepeatable:
             report_unrepeatable(patches, call)
-        result = original.call_boxed(keyset, *args, **kwargs)
+        result = original(*args, **kwargs)
         if outcome is Invalid:
             report_unrepeatable(patches, call)
         return result
 
+    if name in SHORTCUTS:
+        return _native.PatchedKernel(call, _BY_DEVICE, patched, original, (call, FORM))
     return patched

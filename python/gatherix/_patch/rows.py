@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from .. import _native
 from .._arguments import ERROR, FLOATS, NUMBERS, Scalar, accumulator, fitted
 from .._primitives import OFFSETS, Gather, Join, Map, Reduce, Update
 from .checks import (
@@ -30,8 +29,6 @@ def in_pairs(tensor: Tensor) -> Tensor:
 
 
 def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
-    if (rows := _native.select("index_select", self, dim, index)) is not None:
-        return rows
     require_index(index, self)
     dim, table = axis(self, dim), listed(self)
     require(index.dim() <= 1 and (self.dim() > 0 or index.numel() == 1))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .. import _native
 from .._arguments import WRAP
 from .._selection import Selection
 from .checks import FORM, Invalid, Repeatable, Writable, require, require_movable
@@ -54,13 +53,6 @@ def subscript(
 
 
 def index(self: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    # Only then is PyTorch's result sure to be contiguous.
-    if len(indices) == 1 and (
-        self.dim() == 1 or (self.dim() == 2 and self.stride(0) > self.stride(1) == 1)
-    ):
-        rows = _native.select("index", self, 0, indices[0])
-        if rows is not None:
-            return rows
     order, selection = subscript("index", self, indices)
     table = self if order is None else self.permute(order)
     require_movable(table, *selection.indices)

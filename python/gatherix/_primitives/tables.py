@@ -115,7 +115,7 @@ class PoolBags(_OverTables):
 
     def run(self, out: Tensor) -> None:
         bags = self.index, self.offsets, self.weights
-        _native.pool_bags(out, (self.tables, self.mean, self.policy), bags, None)
+        _native.pool_bags(out, (self.tables, self.mean, self.policy), bags)
 
     def vjp(self, grad: Tensor, needs: Needs) -> Operands:
         grad, of_weights = cast(grad, self.dtype), None

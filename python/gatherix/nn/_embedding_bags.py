@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module, ParameterList
 
+from .. import _native
 from .._arguments import (
     FILL,
     FLOATS,
@@ -19,8 +20,8 @@ from .._arguments import (
     require_list,
 )
 from .._host_memory import on_huge_pages
-from .._primitives import Bags, PoolBags, are_plain
-from ._gradients import Keep, Kept, PoolAndKeep, ToHost, require_trainable
+from .._primitives import Bags, PoolBags, is_eager
+from ._gradients import Keep, KeepCopied, Kept, ToHost, require_trainable
 from ._guards import guard, require_unreplicated
 from ._host import Locks, fetch
 
@@ -125,10 +126,9 @@ class EmbeddingBags(Module):
 
     def _tables(self) -> list[Any]:
         # Iterating over the list itself takes a microsecond for each.
-        listed = self.weights
-        return [
-            *(listed._parameters.values() if len(listed._parameters) == len(listed) else listed)
-        ]
+        listed: Any = self._modules["weights"]
+        is_plain = len(listed._parameters) == listed._size
+        return [*(listed._parameters.values() if is_plain else listed)]
 
     def _device(self) -> torch.device:
         """Where lookups and steps run."""
@@ -194,6 +194,12 @@ class EmbeddingBags(Module):
         offsets, from 0 to the index's length. Only a sum takes `weights`, one for each entry, which
         may be `float32` for 16-bit tables.
         """
+        is_usual = weights is None and not self._in_host and torch.is_grad_enabled()
+        if is_usual and is_eager() and self._optimizers:
+            copied = _native.pool_and_copy(self._tables(), self._rule(), index, offsets)
+            if copied is not None:
+                require_unreplicated(copied[0])
+                return KeepCopied.apply(copied[0][0], copied, self._kept)
         return self._pool(self._checked(index, offsets, weights), wide=False)
 
     def _checked(self, index: Tensor, offsets: Tensor, weights: Tensor | None) -> Bags:
@@ -219,18 +225,9 @@ class EmbeddingBags(Module):
     def _pool(self, bags: Bags, wide: bool) -> Tensor:
         tables = self._tables()
         learners = [it for it in tables if it.requires_grad] if torch.is_grad_enabled() else []
-        is_usual = bags.weights is None and not (wide or self._in_host)
-        if learners and is_usual and are_plain(tables, bags) and self._optimizers:
-            return self._pool_and_keep(tables, learners, bags)
         if learners or self._crosses_bus():
             return self._pool_outside_graph(tables, learners, bags, wide)  # type: ignore[no-any-return]
         return self._pool_plainly(tables, bags, wide)
-
-    def _pool_and_keep(self, tables: list[Tensor], learners: list[Tensor], bags: Bags) -> Tensor:
-        require_unreplicated(learners)
-        require_trainable(learners)
-        given = tables, *self._rule()
-        return PoolAndKeep.apply(learners[0], learners, given, bags, self._kept)
 
     def _pool_plainly(self, tables: list[Tensor], bags: Bags, wide: bool) -> Tensor:
         (mean, policy), (index, offsets, weights) = self._rule(), bags

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .. import _native
 from .._arguments import accumulator, cast
 from .._primitives import Bags, BareFunction, sparse_gradients
 from .._streams import is_capturing
@@ -68,32 +67,24 @@ class Keep(torch.autograd.Function):
         return grad if ctx.needs_input_grad[0] else None, None, None, None, None
 
 
-class PoolAndKeep(BareFunction):
-    """A lookup without weights and its `Keep`, as one call that copies the bags on its way."""
+class KeepCopied(BareFunction):
+    """`Keep`, for what `_native.pool_and_copy` gives."""
 
     @staticmethod
     def forward(
-        ctx: Any,
-        first: Tensor,
-        learners: list[Tensor],
-        tables: tuple[list[Tensor], bool, int],
-        bags: Bags,
-        kept: list[Kept],
+        ctx: Any, first: Tensor, copied: tuple[list[Tensor], Tensor, Tensor, Tensor], kept: list[Kept]
     ) -> Tensor:
-        (index, offsets, _), widths = bags, [it.shape[1] for it in tables[0]]
-        ctx.learners, ctx.kept, ctx.dtype = learners, kept, first.dtype
-        out = first.new_empty((offsets.shape[0] - 1) // len(widths), sum(widths))
-        copies = index.new_empty(index.shape[0], dtype=torch.uint32), torch.empty_like(offsets)
-        _native.pool_bags(out, tables, bags, copies)
-        ctx.save_for_backward(*copies)
-        return out
+        ctx.learners, pooled, index, offsets = copied
+        ctx.kept, ctx.dtype = kept, first.dtype
+        ctx.save_for_backward(index, offsets)
+        return pooled
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, ...]:
         if _is_wanted(ctx.next_functions[0][0]):
             index, offsets = ctx.saved_tensors
             _add_lookup(ctx, Bags(index, offsets, None), grad)
-        return None, None, None, None, None
+        return None, None, None
 
 
 def _add_lookup(ctx: Any, bags: Bags, grad: Tensor) -> None:

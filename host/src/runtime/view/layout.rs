@@ -1,5 +1,7 @@
 //! Shapes and strides, and the arithmetic on them.
 
+use std::hash::{Hash, Hasher};
+
 use crate::error::{Result, ensure, error};
 
 /// The most dimensions that a tensor can have. A later release may raise it.
@@ -15,6 +17,12 @@ pub struct Layout {
     element_bytes: usize,
     shape: [usize; MAX_RANK],
     strides: [isize; MAX_RANK],
+}
+
+impl Hash for Layout {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.element_bytes, self.shape(), self.strides()).hash(state);
+    }
 }
 
 impl Layout {

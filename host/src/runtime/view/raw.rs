@@ -1,5 +1,6 @@
 //! Views without their element type, as the primitives see them.
 
+use std::hash::{Hash, Hasher};
 use std::{fmt, ops::Range, sync::Arc};
 
 use super::layout::{Derived, Layout};
@@ -9,7 +10,7 @@ use crate::runtime::allocation::Allocation;
 use crate::runtime::device::Device;
 
 /// An address on any device. Only the CPU path follows one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(crate) struct Address(pub(crate) *mut u8);
 
 // SAFETY: an address alone gives no access; views add the lifetime and the exclusivity.
@@ -32,7 +33,7 @@ impl Address {
 }
 
 /// What errors call an operand: `index`, or with a number `indices[3]`.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 pub struct Name(pub &'static str, pub Option<usize>);
 
 impl From<&'static str> for Name {
@@ -49,7 +50,7 @@ impl fmt::Display for Name {
 }
 
 /// Where a view comes from, and so whether it may be written.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 pub(crate) enum Role {
     Input,
     /// From a mutable borrow.
@@ -69,6 +70,13 @@ pub struct RawView<'a> {
     pub(crate) allocation: Option<&'a Arc<Allocation>>,
     pub(crate) name: Name,
     pub(crate) role: Role,
+}
+
+impl Hash for RawView<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self { address, layout, device, allocation, name, role } = self;
+        (address, layout, device, allocation.map(Arc::as_ptr), name, role).hash(state);
+    }
 }
 
 impl RawView<'_> {
