@@ -20,7 +20,7 @@ class _Select(torch.autograd.function._SingleLevelFunction):
 
     @staticmethod
     def forward(ctx: Any, input: Tensor, dim: int, index: Any) -> Tensor | None:
-        rows = _native.select("index_select", input, dim, index)
+        rows = _native.index_select(input, dim, index)
         if rows is not None:
             ctx.dim, ctx.shape = dim, input.shape
             ctx.save_for_backward(index)
@@ -54,9 +54,9 @@ def index_select(
         if isinstance(input, Tensor) and input.requires_grad and torch.is_grad_enabled():
             rows = _Select.apply(input, dim, index) if out is None else None  # type: ignore[attr-defined]
         elif out is None:
-            rows = _native.select("index_select", input, dim, index)
+            rows = _native.index_select(input, dim, index)
         elif isinstance(out, Tensor) and not (out.requires_grad or out.is_inference()):
-            rows = _native.select("index_select", input, dim, index, out)
+            rows = _native.index_select(input, dim, index, out)
             increment_version(() if rows is None else (out,))
         if rows is not None:
             return rows

@@ -15,7 +15,7 @@ def _adds_plainly(target: Tensor, dim: int, index: Any, source: Tensor) -> bool:
     """Tries the shortcut for the commonest call, which spares a small one a third of its time."""
     if not is_eager() or target.requires_grad or source.requires_grad or target.is_inference():
         return False
-    is_done = _native.reduce_slices("index_add", target, dim, index, source) is not None
+    is_done = _native.index_add(target, dim, index, source) is not None
     increment_version((target,) if is_done else ())
     return is_done
 

@@ -4,10 +4,10 @@ use std::sync::Mutex;
 
 use gatherix::Device;
 use gatherix::unstable::{Allocator, Lent};
-use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::torch::{DType, Torch, address_of};
+use crate::torch_cuda::TorchCuda;
 
 /// What a call allocates.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,33 +38,23 @@ impl TorchAllocator {
     pub fn finish(&self, py: Python) -> PyResult<()> {
         let bare = self.bare.lock().map(|mut it| std::mem::take(&mut *it)).unwrap_or_default();
         for address in bare {
-            let delete = intern!(py, "_cuda_cudaCachingAllocator_raw_delete");
-            Torch::get(py)?.inner(py)?.call_method1(delete, (address,))?;
+            TorchCuda::get(py)?.free(py, address)?;
         }
         self.failure.lock().ok().and_then(|mut failure| failure.take()).map_or(Ok(()), Err)
     }
 
     fn lend(&self, py: Python, shape: &[usize], dtype: DType) -> PyResult<Lent> {
-        let torch = Torch::get(py)?;
         if let (Device::Cuda(ordinal), Wanted::Workspace, &[bytes], DType::U8) =
             (self.device, self.wanted, shape, dtype)
         {
-            let address = allocate_bare(py, torch, ordinal, bytes)?;
+            let address = TorchCuda::get(py)?.allocate(py, ordinal, bytes)?;
             let _ = self.bare.lock().map(|mut bare| bare.push(address));
             return Ok(Lent { address, owner: Box::new(()) });
         }
         let zeroed = self.wanted == Wanted::ZeroedResults && dtype == DType::I64;
-        let tensor = torch.allocate(py, shape, dtype, self.device, zeroed)?;
+        let tensor = Torch::get(py)?.allocate(py, shape, dtype, self.device, zeroed)?;
         Ok(Lent { address: address_of(&tensor)?, owner: Box::new(tensor.unbind()) })
     }
-}
-
-/// `torch.cuda.caching_allocator_alloc` for the current stream. A tensor would cost the host as
-/// much as all the launches of a small call.
-fn allocate_bare(py: Python, torch: &Torch, ordinal: usize, bytes: usize) -> PyResult<usize> {
-    let (inner, stream) = (torch.inner(py)?, torch.current_stream(py, ordinal)?);
-    let allocate = intern!(py, "_cuda_cudaCachingAllocator_raw_alloc");
-    torch.on_gpu(py, ordinal, || inner.call_method1(allocate, (bytes, stream))?.extract())
 }
 
 // SAFETY: PyTorch aligns to 64 bytes at least, and frees memory in the order of the stream that was

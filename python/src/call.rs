@@ -112,19 +112,18 @@ pub fn run<O: Operation + Hash + Sync>(
     out: Result<RawView>,
     describe: impl FnOnce() -> Result<O>,
 ) -> Result<()> {
-    run_with(Checks::Anywhere, name, like, out, describe)
+    run_as(operator_named(name), Checks::Anywhere, like, out, describe)
 }
 
 /// The same, for an operation of which it is known where it `checks`.
-pub fn run_with<O: Operation + Hash + Sync>(
+pub fn run_as<O: Operation + Hash + Sync>(
+    operator: Operator,
     checks: Checks,
-    name: &str,
     like: &Operand,
     out: Result<RawView>,
     describe: impl FnOnce() -> Result<O>,
 ) -> Result<()> {
     let call = Call::on(like.py(), like.device)?.with_checks(checks);
-    let operator = operator_named(name);
     let named = |fault: Fault| fault.during(operator);
     let (out, operation) = (out.map_err(named)?, describe().map_err(named)?);
     let recurring = call.gpu.map(Current::recurring);
@@ -138,7 +137,7 @@ pub fn run_with<O: Operation + Hash + Sync>(
 }
 
 /// A GPU may record a name long after its call, so each is kept for good. There are few.
-fn operator_named(name: &str) -> Operator {
+pub fn operator_named(name: &str) -> Operator {
     static KNOWN: Mutex<Vec<Operator>> = Mutex::new(Vec::new());
     let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
     known.iter().copied().find(|it| *it.0 == name).unwrap_or_else(|| {

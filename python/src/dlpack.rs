@@ -10,11 +10,15 @@ use pyo3::types::PyCapsule;
 use smallvec::SmallVec;
 
 use crate::fault::raise;
+use crate::torch::DType;
 
 const MAJOR_VERSION: u32 = 1;
 const CPU: i32 = 1;
 const CUDA: i32 = 2;
+const SIGNED: u8 = 0;
 const UNSIGNED: u8 = 1;
+const FLOAT: u8 = 2;
+const BFLOAT: u8 = 4;
 const COMPLEX: u8 = 5;
 
 /// `DLTensor`.
@@ -50,6 +54,8 @@ pub struct Placement {
     pub device: Option<Device>,
     pub address: usize,
     pub element_bytes: usize,
+    /// Its type, if that is a common one.
+    pub common_type: Option<DType>,
     /// Such a tensor has no gradient, and is no conjugate or negative view.
     pub is_integer: bool,
     pub is_complex: bool,
@@ -100,6 +106,14 @@ impl Exchange {
                 },
                 address: found.data as usize + found.byte_offset as usize,
                 element_bytes: (usize::from(found.bits) * usize::from(found.lanes)).div_ceil(8),
+                common_type: match (found.type_code, found.bits) {
+                    (FLOAT, 32) => Some(DType::F32),
+                    (FLOAT, 16) => Some(DType::F16),
+                    (BFLOAT, 16) => Some(DType::BF16),
+                    (SIGNED, 64) => Some(DType::I64),
+                    (SIGNED, 32) => Some(DType::I32),
+                    _ => None,
+                },
                 is_integer: found.type_code <= UNSIGNED,
                 is_complex: found.type_code == COMPLEX,
                 shape: list(found.shape).iter().map(|&it| it as usize).collect(),

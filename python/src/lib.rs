@@ -21,6 +21,7 @@ mod streams;
 mod survey;
 mod tables;
 mod torch;
+mod torch_cuda;
 
 #[pyo3::pymodule(name = "_native")]
 mod native {
@@ -41,7 +42,7 @@ mod native {
         gather, gather_cat, locate, reduce, scaled_gather, sddmm, softmax, winners,
     };
     #[pymodule_export]
-    use crate::shortcuts::{reduce_slices, select};
+    use crate::shortcuts::{index_add, index_select};
     #[pymodule_export]
     use crate::streams::{GraphWatch, await_checks, check_gpu, synchronize, take_errors};
     #[pymodule_export]

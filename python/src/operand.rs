@@ -21,17 +21,28 @@ pub struct Operand<'py> {
     pub device: Device,
     pub address: usize,
     pub shape: SmallVec<[usize; 4]>,
-    strides: SmallVec<[isize; 4]>,
+    pub strides: SmallVec<[isize; 4]>,
 }
 
 impl<'py> FromPyObject<'_, 'py> for Operand<'py> {
     type Error = PyErr;
 
     fn extract(tensor: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let torch = Torch::get(tensor.py())?;
+        let placement = torch.placement(&tensor).or_else(|error| {
+            let integers = torch.placement(&torch.as_integers(&tensor).map_err(|_| error)?);
+            integers.map(|it| Placement { common_type: None, ..it })
+        })?;
+        Self::placed(&tensor, placement)
+    }
+}
+
+impl<'py> Operand<'py> {
+    /// For a `tensor` whose placement has been read already.
+    pub fn placed(tensor: &Bound<'py, PyAny>, placement: Placement) -> PyResult<Self> {
         let (py, torch) = (tensor.py(), Torch::get(tensor.py())?);
-        let Placement { device, address, element_bytes, shape, strides, .. } = torch
-            .placement(&tensor)
-            .or_else(|error| torch.placement(&torch.as_integers(&tensor).map_err(|_| error)?))?;
+        let Placement { device, address, element_bytes, common_type, shape, strides, .. } =
+            placement;
         let Some(device) = device else {
             raise!(
                 PyValueError,
@@ -39,13 +50,14 @@ impl<'py> FromPyObject<'_, 'py> for Operand<'py> {
                 tensor.getattr("device")?
             );
         };
-        let dtype = tensor.getattr(intern!(py, "dtype"))?;
-        let (tensor, known_type) = (tensor.to_owned(), torch.identify(&dtype));
+        let dtype = match common_type {
+            Some(known) => torch.dtype(py, known).clone(),
+            None => tensor.getattr(intern!(py, "dtype"))?,
+        };
+        let (tensor, known_type) = (tensor.clone(), common_type.or_else(|| torch.identify(&dtype)));
         Ok(Self { tensor, dtype, known_type, element_bytes, device, address, shape, strides })
     }
-}
 
-impl<'py> Operand<'py> {
     /// A new contiguous tensor.
     pub fn empty(shape: &[usize], dtype: &Bound<'py, PyAny>, device: Device) -> PyResult<Self> {
         Torch::get(dtype.py())?.empty(shape, dtype, device)?.extract()

@@ -1,13 +1,15 @@
 //! The kernels that a patch installs for the commonest calls, which then run no Python.
 
-use gatherix::{Device, ErrorKind};
+use gatherix::unstable::{Operator, Update};
+use gatherix::{Bounds, Device, ErrorKind};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use crate::fault::{Fault, Result};
-use crate::shortcuts::{reduce_slices, select};
+use crate::operand::Operand;
+use crate::shortcuts::{Combine, Slices};
 use crate::torch::{DType, Torch};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -60,9 +62,9 @@ impl PatchedKernel {
         kwargs: Keywords<'_, 'py>,
     ) -> Result<Option<Object<'py>>> {
         let (py, call) = (args.py(), self.call.bind(args.py()));
-        let Ok(first) = Torch::get(py)?.placement(&args.get_item(0)?) else { return Ok(None) };
+        let Some(first) = operand(&args.get_item(0)?) else { return Ok(None) };
         let ordinal = match first.device {
-            Some(Device::Cuda(ordinal)) => ordinal as isize,
+            Device::Cuda(ordinal) => ordinal as isize,
             _ => -1,
         };
         let Some(patches) = self.patches.bind(py).get_item(ordinal)? else { return Ok(None) };
@@ -70,7 +72,7 @@ impl PatchedKernel {
             count(&patches, intern!(py, "fallbacks"), self.fallback.bind(py))?;
             return Ok(Some(self.original.bind(py).call1(args)?));
         }
-        let result = match shortcut(call.to_str()?, args, kwargs, &first.strides) {
+        let result = match shortcut(call.to_str()?, first, args, kwargs) {
             // On the CPU a bad index is this call's own, and PyTorch is to raise it in its own way.
             Err(Fault::Ours(error)) if ordinal < 0 && error.kind() == ErrorKind::Index => None,
             result => result?,
@@ -103,32 +105,61 @@ fn has_only_masks(subscripts: &Object) -> PyResult<bool> {
     Ok(true)
 }
 
-/// `strides` are those of the first argument. PyTorch passes no keyword that has its default.
+/// The dispatcher has dealt with subclasses and views, so any tensor with elements will do.
+fn operand<'py>(tensor: &Object<'py>) -> Option<Operand<'py>> {
+    let placement = Torch::get(tensor.py()).ok()?.placement(tensor).ok()?;
+    Operand::placed(tensor, placement).ok().filter(|it| it.address != 0)
+}
+
+/// `table` is the first of the `args`. PyTorch passes no keyword that has its default.
 fn shortcut<'py>(
     call: &str,
+    table: Operand<'py>,
     args: &Bound<'py, PyTuple>,
     kwargs: Keywords<'_, 'py>,
-    strides: &[isize],
 ) -> Result<Option<Object<'py>>> {
-    let (py, name) = (args.py(), call.trim_end_matches('_'));
-    let args: SmallVec<[_; 5]> = args.iter().collect();
+    let (py, args) = (args.py(), SmallVec::<[_; 4]>::from_iter(args.iter().skip(1)));
+    // Only then is PyTorch's result of a subscript sure to be contiguous.
+    let is_by_rows = matches!(table.strides[..], [_] | [(2..), 1]);
+    let slices = |dim, index: &Object<'py>, is_expanded| {
+        Slices::new(table, dim, operand(index)?, is_expanded)
+    };
+    let gather = |name, slices: Option<Slices<'py>>, bounds| {
+        slices.map(|it| it.gather(Operator(name), bounds, None)).transpose()
+    };
+    let scatter = |name, slices: Option<Slices<'py>>, source, combine, update| {
+        let Some((slices, source)) = slices.zip(operand(source)) else { return Ok(None) };
+        slices.scatter(Operator(name), &source, combine, update)
+    };
     match (call, &args[..], kwargs) {
-        ("index_select" | "gather", [input, dim, index], None) => {
-            select(name, input, dim, index, None)
+        ("index_select", [dim, index], None) => {
+            gather(&"index_select", slices(dim.extract()?, index, false), Bounds::Error)
         }
-        // Only with such strides is PyTorch's result sure to be contiguous.
-        ("index", [input, subscripts], None)
-            if subscripts.len()? == 1 && matches!(strides, [_] | [(2..), 1]) =>
-        {
-            select(name, input, &PyInt::new(py, 0), &subscripts.get_item(0)?, None)
+        ("gather", [dim, index], None) => {
+            gather(&"gather", slices(dim.extract()?, index, true), Bounds::Error)
         }
-        ("index_add_" | "scatter_add_", [target, dim, index, source], None) => {
-            reduce_slices(name, target, dim, index, source, "sum", true)
+        ("index", [subscripts], None) if is_by_rows && subscripts.len()? == 1 => {
+            gather(&"index", slices(0, &subscripts.get_item(0)?, false), Bounds::Wrap)
         }
-        ("scatter_reduce_", [target, dim, index, source, fold], kwargs) => {
+        ("index_add_", [dim, index, source], None) => {
+            let slices = slices(dim.extract()?, index, false);
+            scatter(&"index_add", slices, source, Combine::Sum, Update::Accumulate)
+        }
+        ("scatter_add_", [dim, index, source], None) => {
+            let slices = slices(dim.extract()?, index, true);
+            scatter(&"scatter_add", slices, source, Combine::Sum, Update::Accumulate)
+        }
+        ("scatter_reduce_", [dim, index, source, reduce], kwargs) => {
+            let combine = match reduce.extract()? {
+                "sum" => Combine::Sum,
+                "amin" => Combine::Least,
+                "amax" => Combine::Greatest,
+                _ => return Ok(None),
+            };
             let given = kwargs.map(|it| it.get_item(intern!(py, "include_self"))).transpose()?;
-            let include_self = given.flatten().map_or(Ok(true), |it| it.is_truthy())?;
-            reduce_slices(name, target, dim, index, source, fold.extract()?, include_self)
+            let includes_self = given.flatten().map_or(Ok(true), |it| it.is_truthy())?;
+            let update = if includes_self { Update::Accumulate } else { Update::Replace };
+            scatter(&"scatter_reduce", slices(dim.extract()?, index, true), source, combine, update)
         }
         _ => Ok(None),
     }

@@ -3,38 +3,42 @@
 //! They work below autograd. Each gives `None`, having done nothing, if it would need the dispatcher
 //! or if its arguments are at all unusual. The general path then serves it, or raises its error.
 
-use gatherix::unstable::{Edges, Factors, Fold, Gather, IndexMap, Map, Reduce, Update};
+use gatherix::unstable::{Edges, Factors, Fold, Gather, IndexMap, Map, Operator, Reduce, Update};
 use gatherix::{Bounds, ErrorKind};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
-use crate::call::run;
+use crate::call::{Checks, run_as};
 use crate::fault::{Fault, Result};
 use crate::operand::Operand;
-use crate::survey::survey_one;
-use crate::torch::{DType, Torch};
+use crate::survey::plain;
+use crate::torch::DType;
 
 type Object<'py> = Bound<'py, PyAny>;
 
-pub fn plain<'py>(tensor: &Object<'py>) -> Result<Option<Operand<'py>>> {
-    Ok(survey_one(Torch::get(tensor.py())?, tensor)?.map(|_| tensor.extract()).transpose()?)
-}
-
 /// A table, and a list that chooses whole slices of it.
-struct Slices<'py> {
+pub struct Slices<'py> {
     table: Operand<'py>,
     dim: usize,
     list: Operand<'py>,
 }
 
+/// What a scatter makes of the slices that meet.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Combine {
+    Sum,
+    Least,
+    Greatest,
+}
+
 impl<'py> Slices<'py> {
     /// An index that `is_expanded` has the chosen shape, and repeats along all but `dim`.
-    fn new([table, dim, index]: [&Object<'py>; 3], is_expanded: bool) -> Result<Option<Self>> {
-        let (Ok(dim), Some(table), Some(index)) =
-            (dim.extract::<isize>(), plain(table)?, plain(index)?)
-        else {
-            return Ok(None);
-        };
+    pub fn new(
+        table: Operand<'py>,
+        dim: isize,
+        index: Operand<'py>,
+        is_expanded: bool,
+    ) -> Option<Self> {
         let rank = table.shape.len();
         let dim = (if dim < 0 { dim + rank as isize } else { dim }) as usize;
         let is_usual = dim < rank
@@ -46,7 +50,15 @@ impl<'py> Slices<'py> {
             (_, false) => Some(index).filter(|it| it.shape.len() == 1),
             (_, true) => index.unexpanded(&table.shape, dim),
         };
-        Ok(list.map(|list| Self { table, dim, list }))
+        list.map(|list| Self { table, dim, list })
+    }
+
+    /// From a user's arguments, which may be anything.
+    fn given(table: &Object<'py>, dim: &Object<'py>, index: &Object<'py>) -> Result<Option<Self>> {
+        Ok(match (plain(table)?, dim.extract(), plain(index)?) {
+            (Some(table), Ok(dim), Some(index)) => Self::new(table, dim, index, false),
+            _ => None,
+        })
     }
 
     fn chosen(&self) -> impl Iterator<Item = usize> {
@@ -56,85 +68,93 @@ impl<'py> Slices<'py> {
         self.table.shape.iter().enumerate().map(extent)
     }
 
+    /// Whether `slices` has the type and the shape of those that are chosen.
+    fn fit(&self, slices: &Operand) -> bool {
+        slices.dtype.is(&self.table.dtype) && self.chosen().eq(slices.shape.iter().copied())
+    }
+
     fn map(&self, bounds: Bounds) -> Result<IndexMap<'_>> {
         Ok(IndexMap::new(self.list.indices("index")?, self.table.shape[self.dim], bounds)?)
     }
+
+    /// Any `out` must [`fit`](Self::fit).
+    pub fn gather(
+        &self,
+        operator: Operator,
+        bounds: Bounds,
+        out: Option<Operand<'py>>,
+    ) -> Result<Object<'py>> {
+        let (table, shape) = (&self.table, SmallVec::<[_; 4]>::from_iter(self.chosen()));
+        let out = out.map_or_else(|| Operand::empty(&shape, &table.dtype, table.device), Ok)?;
+        run_as(operator, Checks::Anywhere, table, out.output("out"), || {
+            let map = self.map(bounds)?;
+            Ok(Gather { table: table.input("input")?, dim: Some(self.dim), map, fill: &[] })
+        })?;
+        Ok(out.tensor)
+    }
+
+    /// Reduces `source` into the table.
+    pub fn scatter(
+        &self,
+        operator: Operator,
+        source: &Operand,
+        combine: Combine,
+        update: Update,
+    ) -> Result<Option<Object<'py>>> {
+        let table = &self.table;
+        let (Ok(kind), true) = (table.kind(), self.fit(source)) else { return Ok(None) };
+        let fold = match combine {
+            Combine::Sum => Fold::Sum(Factors::one(kind)),
+            _ => Fold::Extreme { kind, least: combine == Combine::Least, arg: None },
+        };
+        let outcome = run_as(operator, Checks::Anywhere, table, table.output("target"), || {
+            let edges = Edges::onto(Map::Index(self.map(Bounds::Error)?))?;
+            let mut reduce = Reduce::new(source.input("source")?, self.dim, edges, fold);
+            reduce.update = update;
+            Ok(reduce)
+        });
+        match outcome {
+            Err(Fault::Ours(error))
+                if matches!(
+                    error.kind(),
+                    ErrorKind::Shape | ErrorKind::Device | ErrorKind::Overlap
+                ) =>
+            {
+                Ok(None)
+            }
+            outcome => outcome.map(|()| Some(table.tensor.clone())),
+        }
+    }
 }
 
-/// `name` is `index_select`, `gather`, or `index` for a subscript. The version of an `out` is left
-/// to the caller.
+/// The version of an `out` is left to the caller.
 #[pyfunction]
-#[pyo3(signature = (name, input, dim, index, out = None))]
-pub fn select<'py>(
-    name: &str,
+#[pyo3(signature = (input, dim, index, out = None))]
+pub fn index_select<'py>(
     input: &Object<'py>,
     dim: &Object<'py>,
     index: &Object<'py>,
     out: Option<&Object<'py>>,
 ) -> Result<Option<Object<'py>>> {
-    let Some(slices) = Slices::new([input, dim, index], name == "gather")? else {
-        return Ok(None);
+    let Some(slices) = Slices::given(input, dim, index)? else { return Ok(None) };
+    let out = match out.map(plain).transpose()? {
+        None => None,
+        Some(Some(out)) if slices.fit(&out) => Some(out),
+        Some(_) => return Ok(None),
     };
-    let fits = |out: &Operand| {
-        out.dtype.is(&slices.table.dtype) && slices.chosen().eq(out.shape.iter().copied())
-    };
-    let out = match out {
-        Some(out) => plain(out)?.filter(fits),
-        None => {
-            let shape: SmallVec<[_; 4]> = slices.chosen().collect();
-            Some(Operand::empty(&shape, &slices.table.dtype, slices.table.device)?)
-        }
-    };
-    let Some(out) = out else { return Ok(None) };
-    run(name, &slices.table, out.output("out"), || {
-        let map = slices.map(if name == "index" { Bounds::Wrap } else { Bounds::Error })?;
-        Ok(Gather { table: slices.table.input("input")?, dim: Some(slices.dim), map, fill: &[] })
-    })?;
-    Ok(Some(out.tensor))
+    slices.gather(Operator(&"index_select"), Bounds::Error, out).map(Some)
 }
 
-/// `index_add`, `scatter_add` or `scatter_reduce` in place. The last two arguments are
-/// PyTorch's.
+/// In place. The version of the `target` is left to the caller.
 #[pyfunction]
-#[pyo3(signature = (name, target, dim, index, source, fold = "sum", include_self = true))]
-pub fn reduce_slices<'py>(
-    name: &str,
+pub fn index_add<'py>(
     target: &Object<'py>,
     dim: &Object<'py>,
     index: &Object<'py>,
     source: &Object<'py>,
-    fold: &str,
-    include_self: bool,
 ) -> Result<Option<Object<'py>>> {
-    let (Some(slices), Some(source)) =
-        (Slices::new([target, dim, index], name != "index_add")?, plain(source)?)
-    else {
+    let (Some(slices), Some(source)) = (Slices::given(target, dim, index)?, plain(source)?) else {
         return Ok(None);
     };
-    let (table, fits) = (&slices.table, slices.chosen().eq(source.shape.iter().copied()));
-    let (Ok(kind), true) = (table.kind(), fits && source.dtype.is(&table.dtype)) else {
-        return Ok(None);
-    };
-    let fold = match fold {
-        "sum" => Fold::Sum(Factors::one(kind)),
-        "amin" | "amax" => Fold::Extreme { kind, least: fold == "amin", arg: None },
-        _ => return Ok(None),
-    };
-    let outcome = run(name, table, table.output("target"), || {
-        let edges = Edges::onto(Map::Index(slices.map(Bounds::Error)?))?;
-        let mut reduce = Reduce::new(source.input("source")?, slices.dim, edges, fold);
-        reduce.update = if include_self { Update::Accumulate } else { Update::Replace };
-        Ok(reduce)
-    });
-    match outcome {
-        Err(Fault::Ours(error))
-            if matches!(
-                error.kind(),
-                ErrorKind::Shape | ErrorKind::Device | ErrorKind::Overlap
-            ) =>
-        {
-            Ok(None)
-        }
-        outcome => outcome.map(|()| Some(target.clone())),
-    }
+    slices.scatter(Operator(&"index_add"), &source, Combine::Sum, Update::Accumulate)
 }

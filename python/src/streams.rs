@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 
 use crate::fault::{Fault, Result, raise};
 use crate::torch::Torch;
+use crate::torch_cuda::TorchCuda;
 
 /// The null, legacy and per-thread streams, which are others in each context.
 const DEFAULT_STREAMS: std::ops::RangeInclusive<usize> = 0..=2;
@@ -106,7 +107,7 @@ impl Gpu {
 
 impl Current {
     pub fn of(py: Python, ordinal: usize) -> Result<Self> {
-        let handle = Torch::get(py)?.current_stream(py, ordinal)?;
+        let handle = TorchCuda::get(py)?.current_stream(py, ordinal)?;
         let gpu = GPUS.get(ordinal, || Gpu::new(ordinal))?;
         let stream = gpu.streams.get(handle, || gpu.borrow(handle))?;
         if DEFAULT_STREAMS.contains(&handle) && unstable::is_in_other_context(&stream.eager)? {

@@ -2,19 +2,18 @@
 
 use gatherix::Optimizer;
 use gatherix::unstable::{
-    self, BagDots, FetchBags, Name, Pool, RawView, Table, Tables, TrainTables,
+    self, BagDots, FetchBags, Name, Operator, Pool, RawView, Table, Tables, TrainTables,
 };
 use pyo3::intern;
 use pyo3::prelude::*;
 
-use crate::call::{Checks, run, run_with};
+use crate::call::{Checks, operator_named, run, run_as};
 use crate::edges::policy;
 use crate::fault::{Result, raise};
 use crate::host_table::HostTable;
 use crate::operand::Operand;
-use crate::shortcuts::plain;
 use crate::streams::await_checks;
-use crate::survey::survey_one;
+use crate::survey::{plain, requires_grad};
 use crate::torch::{DType, Torch};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -100,7 +99,7 @@ const NAME: &str = "EmbeddingBags";
 
 #[pyfunction]
 pub fn pool_bags(out: Operand, tables: TableList, bags: Bags) -> Result<()> {
-    run_with(Checks::First, NAME, &out, out.output("out"), || tables.pool(&bags, &out))
+    run_as(Operator(&NAME), Checks::First, &out, out.output("out"), || tables.pool(&bags, &out))
 }
 
 /// The tables that require grad, a lookup's result, and copies of its index and its offsets.
@@ -124,8 +123,8 @@ pub fn pool_and_copy<'py>(
     let (mut arrays, mut learners, mut columns) =
         (Vec::with_capacity(tables.len()), vec![], 0usize);
     for table in tables {
-        let Some(learns) = survey_one(torch, &table)? else { return Ok(None) };
-        let rows: Operand = table.extract()?;
+        let Some(rows) = plain(&table)? else { return Ok(None) };
+        let learns = requires_grad(&table)?;
         let &[_, width] = &rows.shape[..] else { return Ok(None) };
         if learns && !is_trainable(torch, &table)? {
             return Ok(None);
@@ -143,7 +142,7 @@ pub fn pool_and_copy<'py>(
     let kept_index = Operand::empty(&[len], torch.dtype(py, DType::U32), first.device)?;
     let kept_offsets = Operand::empty(&[limits], &offsets.dtype, first.device)?;
     let bags = Bags(index, offsets, None);
-    run_with(Checks::First, NAME, &out, out.output("out"), || {
+    run_as(Operator(&NAME), Checks::First, &out, out.output("out"), || {
         let kept = [kept_index.output("the kept index")?, kept_offsets.output("the kept offsets")?];
         Ok(Pool { kept: Some(kept), ..tables.pool(&bags, &out)? })
     })?;
@@ -196,7 +195,7 @@ pub fn train_tables(
         "Adam" => Optimizer::Adam { betas, eps },
         _ => raise!(PyValueError, "there is no optimizer {name:?}"),
     };
-    run_with(Checks::Repeated, name, &steps, steps.output("step"), || {
+    run_as(operator_named(name), Checks::Repeated, &steps, steps.output("step"), || {
         let (first, mut trained) = (tables.first()?, tables.list(true)?);
         let names = ["the first state of tables", "the second state of tables"];
         for (number, table) in trained.iter_mut().enumerate() {

@@ -9,6 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::dlpack::{Exchange, Placement};
 use crate::fault::raise;
+use crate::torch_cuda::TorchCuda;
 
 /// The element types that some operator treats as more than bytes.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,8 +44,9 @@ pub struct Torch {
     tensor: Py<PyAny>,
     parameter: Py<PyAny>,
     exchange: Exchange,
-    /// `torch._C._dynamo.guards`, whose allocators compiled code calls.
-    guards: Py<PyAny>,
+    /// The allocators that compiled code calls.
+    empty_on_cpu: Py<PyAny>,
+    empty_on_gpu: Py<PyAny>,
 }
 
 impl Torch {
@@ -52,13 +54,15 @@ impl Torch {
         static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
         TORCH.get_or_try_init(py, || {
             let module = py.import("torch")?;
+            let guards = module.getattr("_C")?.getattr("_dynamo")?.getattr("guards")?;
             let dtypes = DTYPES.iter().map(|(_, name)| Ok(module.getattr(*name)?.unbind()));
             Ok(Self {
                 dtypes: dtypes.collect::<PyResult<_>>()?,
                 tensor: module.getattr("Tensor")?.unbind(),
                 parameter: module.getattr("nn")?.getattr("Parameter")?.unbind(),
                 exchange: Exchange::of(&module.getattr("Tensor")?)?,
-                guards: module.getattr("_C")?.getattr("_dynamo")?.getattr("guards")?.unbind(),
+                empty_on_cpu: guards.getattr("_empty_strided_cpu")?.unbind(),
+                empty_on_gpu: guards.getattr("_empty_strided_cuda")?.unbind(),
                 module: module.unbind(),
             })
         })
@@ -104,17 +108,6 @@ impl Torch {
         self.module.bind(py).call_method0(intern!(py, "get_num_threads"))?.extract()
     }
 
-    /// `torch._C`.
-    pub fn inner<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.module.bind(py).getattr(intern!(py, "_C"))
-    }
-
-    /// The `CUstream`. The public way to it would build two Python objects on every call.
-    pub fn current_stream(&self, py: Python, ordinal: usize) -> PyResult<usize> {
-        let inner = self.inner(py)?;
-        inner.call_method1(intern!(py, "_cuda_getCurrentRawStream"), (ordinal,))?.extract()
-    }
-
     /// Waits for all streams of a GPU.
     pub fn synchronize(&self, py: Python, ordinal: usize) -> PyResult<()> {
         self.module.bind(py).getattr("cuda")?.call_method1("synchronize", (ordinal,)).map(drop)
@@ -123,7 +116,7 @@ impl Torch {
     /// Whether this thread is in the derivative of one of PyTorch's operators or ours, whose index
     /// the forward pass has been given already.
     pub fn is_repeating_an_index(&self, py: Python) -> PyResult<bool> {
-        let inner = self.inner(py)?;
+        let inner = self.module.bind(py).getattr(intern!(py, "_C"))?;
         let node = inner.call_method0(intern!(py, "_current_autograd_node"))?;
         if node.is_none() {
             return Ok(false);
@@ -134,22 +127,6 @@ impl Torch {
 
     pub fn dtype<'py>(&self, py: Python<'py>, dtype: DType) -> &Bound<'py, PyAny> {
         self.dtypes[dtype as usize].bind(py)
-    }
-
-    /// Runs `work` with that GPU as the current one.
-    pub fn on_gpu<R>(
-        &self,
-        py: Python,
-        ordinal: usize,
-        work: impl FnOnce() -> PyResult<R>,
-    ) -> PyResult<R> {
-        let inner = self.inner(py)?;
-        let before = inner.call_method1(intern!(py, "_cuda_exchangeDevice"), (ordinal,))?;
-        let result = work();
-        if before.extract::<usize>()? != ordinal {
-            inner.call_method1(intern!(py, "_cuda_maybeExchangeDevice"), (before,))?;
-        }
-        result
     }
 
     /// A new contiguous tensor, from below the dispatcher, which would cost as much again.
@@ -164,12 +141,11 @@ impl Torch {
             strides[dim - 1] = strides[dim].saturating_mul(shape[dim].max(1));
         }
         let args = (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?, dtype);
-        let guards = self.guards.bind(py);
         match device {
-            Device::Cuda(ordinal) => self.on_gpu(py, ordinal, || {
-                guards.call_method1(intern!(py, "_empty_strided_cuda"), args)
-            }),
-            _ => guards.call_method1(intern!(py, "_empty_strided_cpu"), args),
+            Device::Cuda(ordinal) => {
+                TorchCuda::get(py)?.on_gpu(py, ordinal, || self.empty_on_gpu.bind(py).call1(args))
+            }
+            _ => self.empty_on_cpu.bind(py).call1(args),
         }
     }
 

@@ -86,12 +86,9 @@ pub fn wheel(shell: &Shell) -> Result<PathBuf> {
     let folder = crate::root().join("target/wheels");
     shell.remove_path(&folder)?;
     let maturin = python.with_file_name("maturin");
-    cmd!(
-        shell,
-        "{maturin} build --locked --release --zig --compatibility {PLATFORM} --out {folder}"
-    )
-    .env("CARGO_ZIGBUILD_PYTHON_PATH", &python)
-    .run()?;
+    cmd!(shell, "{maturin} build --locked --zig --compatibility {PLATFORM} --out {folder}")
+        .env("CARGO_ZIGBUILD_PYTHON_PATH", &python)
+        .run()?;
     let mut wheels = shell.read_dir(&folder)?;
     ensure!(wheels.len() == 1, "maturin left {} files in {}", wheels.len(), folder.display());
     Ok(wheels.remove(0))

@@ -338,7 +338,9 @@ impl NodeWork {
         let chunks = Chunks::of(elements, each as u32);
         let warps = rounds.saturating_mul(chunks.count);
         // 150 bags of 200 fall from 18 to 9, but 1,500 of 20 with 66 bytes would rise from 12 to 17.
-        if warps <= resident * if len >= 64 * groups { 2 } else { 1 } {
+        // Many vectors are better read side by side: 150 bags with 32 would rise from 11 to 14.
+        let is_wide = has_vectors && chunks.count >= 16;
+        if warps <= resident * if len >= 64 * groups && !is_wide { 2 } else { 1 } {
             return Some((chunks, 1));
         }
         // 80,000 bags of 200 with one element fall from 140 to 58, but bags of 50 would rise from 98

@@ -127,6 +127,7 @@ impl Recorder<'_> {
 }
 
 impl Hasher for Description {
+    #[inline]
     fn write(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
     }

@@ -30,7 +30,8 @@ pub(crate) unsafe fn small<W: Word>(params: Params<SmallGatherParams>, _: Shared
             let mut words = [origin.constant(&rows.fill); SMALL_GATHER_ITEMS];
             unrolled!(step in SMALL_GATHER_ITEMS => {
                 if mapping.only_if(origin.is_address()).has_vector(step) {
-                    words[step] = W::load(mapping.vector::<W>(origin.0, step));
+                    // `select/small` falls from 7.3 to 7.0 µs with the hint.
+                    words[step] = W::load_once(mapping.vector::<W>(origin.0, step));
                 }
             });
             unrolled!(step in SMALL_GATHER_ITEMS => {

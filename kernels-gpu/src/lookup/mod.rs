@@ -78,7 +78,7 @@ impl<const LEN: usize> Keys<LEN> {
     }
 }
 
-/// What becomes of an entry's cache line once it has been read.
+/// What becomes of a cache line once it has been read.
 #[derive(Clone, Copy)]
 pub(crate) enum Caching {
     Usual,
@@ -93,7 +93,7 @@ impl Caching {
     ///
     /// As for [`Word::load`].
     #[inline(always)]
-    unsafe fn load<W: Word>(self, address: u64) -> W {
+    pub(crate) unsafe fn load<W: Word>(self, address: u64) -> W {
         // SAFETY: passed on to the caller.
         unsafe {
             match self {
