@@ -98,7 +98,7 @@ impl Launcher<'_, '_> {
         let slices = tuning::slices(
             reread,
             vectors.div_ceil(items),
-            items * per_vector * kind.bytes(),
+            (items * per_vector * kind.bytes(), per_vector > 1 || items == 1),
             self.device,
         );
         let relay_bits = relay.unwrap_or(0).into();

@@ -288,16 +288,18 @@ pub(super) fn wants_given_order(row_bytes: usize) -> bool {
 
 /// The slices in which a launch takes the `vectors` of rows, so that a slice of those that are read
 /// again, if any, stays in L2. `spmm/hubs-f32` takes 338, 289 and 268 with 512, 256 and 128 bytes.
+/// Rows that are not aligned share sectors between slices: 101 `f32` take 385 whole, and 449 in four.
 pub(super) fn slices(
     reread_rows: Option<usize>,
     vectors: usize,
-    vector_bytes: usize,
+    (vector_bytes, is_aligned): (usize, bool),
     device: &Properties,
 ) -> Chunks {
     // Wide rows write far more than they read: `experts/top-8` takes 2,220 with half, and 2,128 so.
     let room = device.cache_bytes / if vector_bytes > 16 { 5 } else { 2 };
     let fits = |bytes: usize| reread_rows.is_some_and(|rows| (rows * bytes) as u64 <= room);
-    let (mut most, least) = (MAX_CHUNK_VECTORS, 8 * vector_bytes.max(16));
+    let (mut most, least) =
+        (MAX_CHUNK_VECTORS, if is_aligned { 8 } else { 16 } * vector_bytes.max(16));
     while fits(least) && !fits(vectors.min(most as usize) * vector_bytes) {
         most /= 2;
     }

@@ -62,7 +62,11 @@ impl Operation for Softmax<'_> {
             return normalize(recorder, SoftmaxStep::RESULT, None, &out);
         }
         let wide = kind.accumulator();
-        let terms = recorder.temporary(scores.layout.retyped(wide.bytes())?);
+        // The terms are not needed once they are summed, so the output can hold them until then.
+        let terms = match wide == kind {
+            true => out,
+            false => recorder.temporary(scores.layout.retyped(wide.bytes())?),
+        };
         normalize(recorder, SoftmaxStep::TERMS, None, &terms)?;
         let sums = into_temporary(
             recorder,

@@ -22,9 +22,8 @@ pub struct Softmax<'a> {
 }
 
 /// Where the two accumulators of each group and column are.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 #[cfg_attr(not(feature = "unstable-binding"), allow(dead_code, reason = "only Python keeps them"))]
-#[derive(Hash)]
 pub enum Normalizers<'a> {
     Temporary,
     /// A second output.

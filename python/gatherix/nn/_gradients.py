@@ -72,7 +72,10 @@ class KeepCopied(BareFunction):
 
     @staticmethod
     def forward(
-        ctx: Any, first: Tensor, copied: tuple[list[Tensor], Tensor, Tensor, Tensor], kept: list[Kept]
+        ctx: Any,
+        first: Tensor,
+        copied: tuple[list[Tensor], Tensor, Tensor, Tensor],
+        kept: list[Kept],
     ) -> Tensor:
         ctx.learners, pooled, index, offsets = copied
         ctx.kept, ctx.dtype = kept, first.dtype
