@@ -8,7 +8,7 @@ use gatherix_kernels::params::{
 
 use super::tuning;
 use crate::problem::{Columns, Factors, Reduce, Transform};
-use crate::runtime::Address;
+use crate::runtime::{Address, RawView};
 
 /// The widest kernel of `family` that `columns` allow, and the elements in each of its vectors.
 pub(super) fn widest_kernel<P>(
@@ -134,4 +134,14 @@ pub(super) fn edge_transform(
         ),
     };
     EdgeTransform { kind, list: list.bits(), stride, has_wide_weights }
+}
+
+/// The transform of a list of `weights`, one for each edge, for rows of `kind`.
+pub(super) fn edge_weights(weights: &RawView, kind: NumberKind) -> EdgeTransform {
+    EdgeTransform {
+        kind: TransformKind::WEIGHT,
+        list: weights.address.bits(),
+        stride: weights.layout.byte_stride(0) as i64,
+        has_wide_weights: (weights.layout.element_bytes() != kind.bytes()).into(),
+    }
 }

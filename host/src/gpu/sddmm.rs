@@ -3,14 +3,13 @@
 use bytemuck::Zeroable;
 use gatherix_kernels::catalog::{SDDMM, SDDMM_LONG, SDDMM_SPREADING, UNSORT};
 use gatherix_kernels::params::{
-    Divisor, EdgeTransform, IndexList, Operands, OutList, SDDMM_CHAINS, SddmmParams, Strides,
-    TransformKind, UNSORT_ITEMS, UnsortParams, Width, long_sddmm_items, sddmm_has_owners,
-    sddmm_items,
+    Divisor, IndexList, Operands, OutList, SDDMM_CHAINS, SddmmParams, Strides, UNSORT_ITEMS,
+    UnsortParams, Width, long_sddmm_items, sddmm_has_owners, sddmm_items,
 };
 use smallvec::smallvec;
 
 use super::lists::{addresses, blocks_for, lookup};
-use super::operands::{all_have_vectors, edge_transform, operands, widest_vector};
+use super::operands::{all_have_vectors, edge_transform, edge_weights, operands, widest_vector};
 use super::tuning;
 use crate::error::Result;
 use crate::problem::{Columns, Dots, IndexMap, Sddmm, Spread};
@@ -91,12 +90,7 @@ impl Launcher<'_, '_> {
             assert!(is_long && vectorized.is_some());
             params.spread =
                 OutList { address: out.address.bits(), stride: out.layout.byte_stride(0) as i64 };
-            params.transform = EdgeTransform {
-                kind: TransformKind::WEIGHT,
-                list: weights.address.bits(),
-                stride: weights.layout.byte_stride(0) as i64,
-                has_wide_weights: (weights.layout.element_bytes() != unit).into(),
-            };
+            params.transform = edge_weights(&weights, kind);
         }
         let (family, items) = match is_long {
             true if dots.spread.is_some() => (&SDDMM_SPREADING, 1),

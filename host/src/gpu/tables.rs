@@ -5,7 +5,7 @@ use gatherix_kernels::catalog::*;
 use gatherix_kernels::params::*;
 
 use super::lists::{addresses, blocks_for, lookup, offset_list};
-use super::operands::operands;
+use super::operands::{edge_weights, operands};
 use super::sort::Sort;
 use super::tuning::{self, Chunks};
 use crate::error::Result;
@@ -241,12 +241,7 @@ impl<'a> Launcher<'_, 'a> {
             plan = PlanAddresses { status, ..addresses(&sorted) };
         }
         let transform = match weights {
-            Some(weights) => EdgeTransform {
-                kind: TransformKind::WEIGHT,
-                list: weights.address.bits(),
-                stride: matrix(weights).stride,
-                has_wide_weights: (weights.layout.element_bytes() != tables.kind.bytes()).into(),
-            },
+            Some(weights) => edge_weights(weights, tables.kind),
             None if has_counts => EdgeTransform {
                 kind: TransformKind::DIVIDE_BY_COUNT,
                 list: counts,

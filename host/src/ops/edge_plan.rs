@@ -186,11 +186,7 @@ impl EdgePlan {
         transform: Transform<'a>,
     ) -> Result<Edges<'a>> {
         self.flip(stream)?;
-        self.edges(transform).map(|edges| Edges {
-            source: edges.target,
-            target: edges.source,
-            transform,
-        })
+        self.edges(transform).map(Edges::flipped)
     }
 }
 

@@ -49,7 +49,7 @@ impl<'a> UnpermuteGradient<'a> {
     fn sum(&self) -> Reduce<'a> {
         let Sddmm { kind, of_targets: grad, edges, .. } = self.dots;
         let transform = Transform::none().weighted(self.weights);
-        let flipped = Edges { source: edges.target, target: edges.source, transform };
+        let flipped = Edges { transform, ..edges }.flipped();
         Reduce::new(grad, 0, flipped, Fold::Sum(Factors::one(kind)))
     }
 }

@@ -119,6 +119,11 @@ impl<'a> Edges<'a> {
         Self::new(Map::Identity(target.len()), target.alone())
     }
 
+    /// The same edges and transform, the other way round.
+    pub(crate) fn flipped(self) -> Self {
+        Self { source: self.target, target: self.source, ..self }
+    }
+
     /// The source's end and the target's, if these are a graph's edges.
     pub(crate) fn ends(&self) -> Option<[&End<'a>; 2]> {
         let (Map::End(source), Map::End(target)) = (&self.source, &self.target) else {
