@@ -1,5 +1,7 @@
 //! Indices of any of the three index types.
 
+use std::hash::{Hash, Hasher};
+
 use std::fmt;
 
 use gatherix_kernels::params::IndexKind;
@@ -32,9 +34,18 @@ index_elements!(i32 => I32, i64 => I64, u32 => U32);
 ///
 /// Operators take anything that converts to one, such as `&Tensor<i64>`, a [`TensorView`] or an
 /// [`&IndexPlan`](crate::IndexPlan), so this type needs naming only to mix them in one list.
-#[derive(Clone, Copy, Hash)]
+#[derive(Clone, Copy)]
 pub struct Indices<'a> {
     form: Form<'a>,
+}
+
+/// Of where the index lies, for the calls that are replayed. It is no part of the public API.
+#[doc(hidden)]
+impl Hash for Indices<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self { form } = self;
+        form.hash(state);
+    }
 }
 
 #[derive(Clone, Copy, Hash)]
