@@ -6,7 +6,8 @@ use gatherix::Device;
 use gatherix::unstable::{Allocator, Lent};
 use pyo3::prelude::*;
 
-use crate::torch::{DType, Torch, address_of};
+use crate::dtype::DType;
+use crate::torch::{Torch, address_of};
 use crate::torch_cuda::TorchCuda;
 
 /// What a call allocates.

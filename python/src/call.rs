@@ -11,10 +11,11 @@ use gatherix::{Device, Stream, TensorViewMut, Workspace};
 use pyo3::prelude::*;
 
 use crate::allocator::{TorchAllocator, Wanted};
+use crate::dtype::DType;
 use crate::fault::{Fault, Result};
 use crate::operand::Operand;
 use crate::streams::Current;
-use crate::torch::{DType, Torch, address_of};
+use crate::torch::{Torch, address_of};
 
 /// Where a call checks its indices, which the next optimizer's step must wait for.
 #[derive(Clone, Copy, PartialEq)]

@@ -9,8 +9,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use smallvec::SmallVec;
 
+use crate::dtype::DType;
 use crate::fault::raise;
-use crate::torch::DType;
 
 const MAJOR_VERSION: u32 = 1;
 const CPU: i32 = 1;

@@ -7,6 +7,7 @@ mod allocator;
 mod attention;
 mod call;
 mod dlpack;
+mod dtype;
 mod edges;
 mod fault;
 mod graph;

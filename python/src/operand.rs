@@ -7,8 +7,9 @@ use pyo3::{Borrowed, intern};
 use smallvec::SmallVec;
 
 use crate::dlpack::Placement;
+use crate::dtype::DType;
 use crate::fault::{Result, raise};
-use crate::torch::{DType, Torch};
+use crate::torch::Torch;
 
 /// It keeps its tensor alive. PyTorch's rules for streams then keep the memory valid for the work
 /// that is queued on the current one.

@@ -7,10 +7,11 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 
+use crate::dtype::DType;
 use crate::fault::{Fault, Result};
 use crate::operand::Operand;
 use crate::shortcuts::{Combine, Slices};
-use crate::torch::{DType, Torch};
+use crate::torch::Torch;
 
 type Object<'py> = Bound<'py, PyAny>;
 type Keywords<'a, 'py> = Option<&'a Bound<'py, PyDict>>;

@@ -9,10 +9,10 @@ use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use crate::call::{Checks, run_as};
+use crate::dtype::DType;
 use crate::fault::{Fault, Result};
 use crate::operand::Operand;
 use crate::survey::plain;
-use crate::torch::DType;
 
 type Object<'py> = Bound<'py, PyAny>;
 

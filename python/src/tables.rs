@@ -8,13 +8,14 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::call::{Checks, operator_named, run, run_as};
+use crate::dtype::DType;
 use crate::edges::policy;
 use crate::fault::{Result, raise};
 use crate::host_table::HostTable;
 use crate::operand::Operand;
 use crate::streams::await_checks;
 use crate::survey::{plain, requires_grad};
-use crate::torch::{DType, Torch};
+use crate::torch::Torch;
 
 type Object<'py> = Bound<'py, PyAny>;
 

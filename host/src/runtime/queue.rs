@@ -4,8 +4,6 @@ use std::{any::Any, ops::Range};
 
 use smallvec::SmallVec;
 
-use super::allocation::Access;
-use super::view::RawView;
 use super::work::Work;
 use crate::error::Result;
 
@@ -53,19 +51,6 @@ pub struct Batch {
     pub work: Work,
     /// The spans of the operands.
     pub extents: SmallVec<[Extent; 4]>,
-}
-
-impl Batch {
-    pub(crate) fn new<'a>(
-        work: Work,
-        operands: impl Iterator<Item = (&'a RawView<'a>, Access)>,
-    ) -> Self {
-        let extent = |(view, access): (&RawView, _)| Extent {
-            bytes: view.span(),
-            writable: access == Access::Write,
-        };
-        Self { work, extents: operands.map(extent).collect() }
-    }
 }
 
 /// Host memory that the GPU can read.

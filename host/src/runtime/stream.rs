@@ -6,7 +6,7 @@ use super::allocation::{Access, hold_replays};
 use super::capture::Capture;
 use super::device::Device;
 use super::gpu_stream::GpuStream;
-use super::queue::{Batch, Queue};
+use super::queue::{Batch, Extent, Queue};
 use super::view::{Allocator, RawView};
 use super::work::{Step, Work};
 use crate::error::{Result, ensure, named};
@@ -163,6 +163,19 @@ impl Stream {
         unsafe { gpu.queue.submit(&batch)? };
         drop(replays);
         gpu.finish_call()
+    }
+}
+
+impl Batch {
+    pub(crate) fn new<'a>(
+        work: Work,
+        operands: impl Iterator<Item = (&'a RawView<'a>, Access)>,
+    ) -> Self {
+        let extent = |(view, access): (&RawView, _)| Extent {
+            bytes: view.span(),
+            writable: access == Access::Write,
+        };
+        Self { work, extents: operands.map(extent).collect() }
     }
 }
 

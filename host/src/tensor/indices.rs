@@ -1,8 +1,7 @@
 //! Indices of any of the three index types.
 
-use std::hash::{Hash, Hasher};
-
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use gatherix_kernels::params::IndexKind;
 
