@@ -11,6 +11,9 @@ use crate::dtype::DType;
 use crate::fault::{Result, raise};
 use crate::torch::Torch;
 
+/// An argument that has not been looked at yet.
+pub type Object<'py> = Bound<'py, PyAny>;
+
 /// It keeps its tensor alive. PyTorch's rules for streams then keep the memory valid for the work
 /// that is queued on the current one.
 #[derive(Clone)]

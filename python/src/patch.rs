@@ -9,11 +9,10 @@ use smallvec::SmallVec;
 
 use crate::dtype::DType;
 use crate::fault::{Fault, Result};
-use crate::operand::Operand;
+use crate::operand::{Object, Operand};
 use crate::shortcuts::{Combine, Slices};
 use crate::torch::Torch;
 
-type Object<'py> = Bound<'py, PyAny>;
 type Keywords<'a, 'py> = Option<&'a Bound<'py, PyDict>>;
 
 /// One of ATen's kernels.

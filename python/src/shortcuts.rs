@@ -11,10 +11,8 @@ use smallvec::SmallVec;
 use crate::call::{Checks, run_as};
 use crate::dtype::DType;
 use crate::fault::{Fault, Result};
-use crate::operand::Operand;
+use crate::operand::{Object, Operand};
 use crate::survey::plain;
-
-type Object<'py> = Bound<'py, PyAny>;
 
 /// A table, and a list that chooses whole slices of it.
 pub struct Slices<'py> {

@@ -12,12 +12,10 @@ use crate::dtype::DType;
 use crate::edges::policy;
 use crate::fault::{Result, raise};
 use crate::host_table::HostTable;
-use crate::operand::Operand;
+use crate::operand::{Object, Operand};
 use crate::streams::await_checks;
 use crate::survey::{plain, requires_grad};
 use crate::torch::Torch;
-
-type Object<'py> = Bound<'py, PyAny>;
 
 /// A tensor, or one in host memory and its lock.
 pub struct Array<'py>(Operand<'py>, Option<Bound<'py, HostTable>>);
